@@ -1,0 +1,3 @@
+from polarcam.app.cli import console
+
+console()

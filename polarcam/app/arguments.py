@@ -1,0 +1,177 @@
+"""The command line's grammar."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from polarcam import __version__
+from polarcam.capture.source import TRIGGERS
+from polarcam.core.frames import BIT_DEPTHS
+
+COMMANDS = {
+    "view": ("show a camera live (the default command)", "polarcam view --scale 2 --interpolate 2"),
+    "record": ("record raw frames without a window", "polarcam record run.mcap --seconds 10 --exposure-us auto"),
+    "replay": ("show a recording or image files in the window", "polarcam replay run.mcap"),
+    "process": ("reconstruct every frame into files", "polarcam process run.mcap -o out --format npy --scale 2"),
+    "info": ("describe a recording or image files", "polarcam info run.mcap --verify --json"),
+    "repair": ("copy an unfinished or damaged recording into a finished one", "polarcam repair run.mcap -o whole.mcap"),
+    "doctor": ("check drivers, cameras, USB, disk and GPU", "polarcam doctor --folder /data"),
+    "bench": ("measure speed beside polanalyser and plain file writes", "polarcam bench models"),
+    "train": ("train the live network on procedural clips", "polarcam train -o my-model --textures photos"),
+}
+BENCHMARKS = ("models", "recorder", "seek")
+TRAINING_STAGES = ("still", "video", "upsample")
+
+
+def _numbers(form: str) -> Callable[[str], tuple[int, ...]]:
+    def parse(text: str) -> tuple[int, ...]:
+        parts = re.split("[,xX]", text)
+        if len(parts) != len(re.split("[,x]", form)) or not all(part.strip().isdecimal() for part in parts):
+            raise argparse.ArgumentTypeError(f"'{text}' is not of the form {form}, in whole numbers")
+        return tuple(map(int, parts))
+
+    return parse
+
+
+def _part(text: str) -> slice:
+    if not (match := re.fullmatch(r"(-?\d+)?:(-?\d+)?", text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not of the form A:B, such as 0:100 or 50:")
+    return slice(*(int(end) if end else None for end in match.groups()))
+
+
+def exposure(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"it must be at least 1, not {text}")
+    return int(text)
+
+
+def _add_camera(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("camera").add_argument
+    add("--source", default="auto", help="auto (USB only), spinnaker[:SERIAL], aravis[:ID], or synthetic[:WxH|:load]")
+    add("--fps", type=float, help="frames a second (default: the camera's top rate)")
+    add("--exposure-us", type=exposure, help="microseconds, or auto to keep the brightest angle just under clipping")
+    add("--gain-db", type=float, help="decibels")
+    add("--roi", type=_numbers("X,Y,W,H"), metavar="X,Y,W,H", help="region in sensor pixels, snapped to whole tiles")
+    add("--bits", type=int, choices=BIT_DEPTHS, default=8, help="bits a pixel (default: 8)")
+    add("--sensor", choices=("color", "mono"), help="the synthetic camera's sensor; a real one must match")
+    add("--black-level", type=float, default=0, help="a pedestal in counts, subtracted when reading (default: 0)")
+    add("--trigger", choices=TRIGGERS, default="off", help="take a frame on each rising edge, or on Enter or SIGUSR1")
+
+
+def _add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "input", type=Path, metavar="INPUT", help="a recording, image, folder, quoted pattern, bag or video"
+    )
+    add = parser.add_argument_group("bare files (each is worked out from the data if left out)").add_argument
+    add("--sensor", choices=("color", "mono"))
+    add("--bits", type=int, help="bits a pixel, from 8 to 16")
+    add("--black-level", type=float, help="in the file's counts (default: 0)")
+    add("--size", type=_numbers("WxH"), metavar="WxH", help="of a headerless .raw file (default: 2448x2048)")
+    add("--origin", type=_numbers("X,Y"), metavar="X,Y", help="the first pixel's place on the sensor (default: 0,0)")
+    add("--fps", type=float, help="frames a second (default: the file's own, or 30)")
+    add("--topic", help="the image topic of a ROS 2 bag that has several")
+
+
+def _add_reconstruction(parser: argparse.ArgumentParser, default: str) -> None:
+    add = parser.add_argument_group("reconstruction").add_argument
+    add("--model", default="live", help="live (default), linear, or the folder of a trained model")
+    add(
+        "--backend",
+        choices=("auto", "tensorrt", "torch", "cpu"),
+        default="auto",
+        help="default: the fastest that works",
+    )
+    add("--scale", type=float, help=f"output size over sensor size, from 0.25 to 4 (default: {default})")
+    add(
+        "--interpolate",
+        type=int,
+        metavar="K",
+        help=f"output frames per captured frame, from 1 to 16 (default: {default})",
+    )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="polarcam", description="See, record and reconstruct polarization video.")
+    parser.add_argument("--version", action="version", version=f"polarcam {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    sub: dict[str, Any] = {
+        name: commands.add_parser(
+            name, help=job, description=f"{job[0].upper()}{job[1:]}.", epilog=f"Example: {example}"
+        )
+        for name, (job, example) in COMMANDS.items()
+    }
+    for name in ("view", "record"):
+        _add_camera(sub[name])
+    for name in ("replay", "process", "info"):
+        _add_input(sub[name])
+    for name, default in (
+        ("view", "2 for small frames, else 1"),
+        ("replay", "2 for small frames, else 1"),
+        ("process", "1"),
+    ):
+        _add_reconstruction(sub[name], default)
+
+    add = sub["record"].add_argument
+    add("output", type=Path, metavar="OUT.mcap")
+    add("--frames", type=count, help="stop after this many frames (default: at Ctrl-C)")
+    add("--seconds", type=float, help="stop after this many seconds")
+    add(
+        "--pre-trigger",
+        type=float,
+        metavar="SECONDS",
+        help="wait for Enter or SIGUSR1, and keep this much from before it",
+    )
+
+    add = sub["process"].add_argument
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="a folder, or a file that ends in .mp4")
+    add("--format", choices=("png", "npy", "mp4"), help="default: png, or mp4 if OUT ends in that")
+    add(
+        "--outputs",
+        nargs="+",
+        metavar="NAME",
+        help="intensity, dolp, aop; aop_dolp (pictures); stokes, angles (npy); valid",
+    )
+    add("--frames", type=_part, default=slice(None), metavar="A:B", help="frames A up to but not including B, from 0")
+
+    sub["info"].add_argument("--json", action="store_true", help="print JSON")
+    sub["info"].add_argument(
+        "--verify", action="store_true", help="read every frame, and exit with 1 if one is damaged"
+    )
+    sub["repair"].add_argument("input", type=Path, metavar="INPUT.mcap")
+    sub["repair"].add_argument("copy", type=Path, nargs="?", metavar="OUT.mcap", help="default: INPUT.repaired.mcap")
+    sub["repair"].add_argument("-o", "--output", type=Path, metavar="OUT.mcap", help="the same")
+    for name in ("record", "process", "repair"):
+        sub[name].add_argument("--force", action="store_true", help="replace existing files")
+
+    sub["doctor"].add_argument(
+        "--source", default="auto", help="the camera to test, as for record (default: search USB)"
+    )
+    add = sub["bench"].add_argument
+    add("benchmark", nargs="?", choices=(*BENCHMARKS, "all"), default="models", help="default: models")
+    add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="of the frames (default: 2448x2048)")
+    add("--backend", choices=("auto", "tensorrt", "torch", "cpu"), default="auto")
+    add("--seconds", type=float, default=20, help="length of each recording (default: 20)")
+    add("--json", action="store_true", help="print JSON")
+    for name in ("doctor", "bench"):
+        sub[name].add_argument("--folder", type=Path, default=Path(), help="where to test the disk (default: here)")
+
+    add = sub["train"].add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="an interrupted run in it is resumed")
+    add("--textures", type=Path, metavar="DIR", help="a folder of sRGB photographs to paint scenes with")
+    add("--stage", nargs="+", choices=TRAINING_STAGES, default=TRAINING_STAGES, help="default: all, in order")
+    add("--steps", type=count, help="for each stage (default: as for the shipped model)")
+    add("--scenes", type=count, default=3000, help="scenes to paint, at 0.66 MB of memory each (default: 3000)")
+    add("--seed", type=int, default=0)
+    return parser
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help", "--version")):
+        words = ["view", *words]
+    return build_parser().parse_args(words)

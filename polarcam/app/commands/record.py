@@ -1,0 +1,95 @@
+import logging
+import os
+import sys
+import threading
+from argparse import Namespace
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+
+from tqdm import tqdm
+
+from polarcam.app.shared_options import open_source
+from polarcam.app.signals import STOP, TRIGGER, on_signals
+from polarcam.capture.exposure import clipped_share
+from polarcam.core.errors import InputError, PolarcamError
+from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.rates import Rate
+from polarcam.pipeline.recorder import Extent, Recorder
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.02
+
+
+def _watch_enter_key(requests: SimpleQueue[str]) -> None:
+    """Reads the descriptor itself: a thread blocked in `sys.stdin` would hold its lock at exit."""
+    with suppress(OSError):
+        while typed := os.read(0, 1024):
+            for _ in range(typed.count(b"\n")):
+                requests.put("trigger")
+
+
+def _live_line(recorder: Recorder, grabber: Grabber, rate: Rate) -> str:
+    state = "Waiting for Enter" if recorder.waiting else f"{recorder.frames} frames"
+    if not grabber.stream.frames and grabber.info.trigger != "off":
+        state = f"Waiting for the {grabber.info.trigger} trigger"
+    clipped = clipped_share(grabber.newest) if grabber.newest else 0
+    return (
+        f"{state}, {rate.per_second(grabber.stream.frames):.1f} fps, {recorder.losses.total} lost, "
+        f"{clipped:.1%} clipped, disk for {tqdm.format_interval(recorder.seconds_of_disk_left())}"
+    )
+
+
+def _supervise(recorder: Recorder, grabber: Grabber, requests: SimpleQueue[str]) -> None:
+    rate, period_s = Rate(), 0.25 if sys.stderr.isatty() else 2
+    with tqdm(bar_format="{desc}", mininterval=period_s, miniters=0, delay=POLL_S) as line:
+        while not recorder.finished.wait(POLL_S):
+            while not requests.empty():
+                if requests.get() == "stop":
+                    recorder.stop()
+                elif grabber.info.trigger == "software":
+                    grabber.ask(lambda source: source.trigger())
+                else:
+                    recorder.trigger()
+            if line.update(0):
+                line.set_description_str(_live_line(recorder, grabber, rate))
+        line.set_description_str(_live_line(recorder, grabber, rate), refresh=False)
+
+
+def run(arguments: Namespace) -> int:
+    extent = Extent(arguments.frames, arguments.seconds, arguments.pre_trigger)
+    if extent.pre_trigger_s and arguments.trigger == "software":
+        raise InputError("--pre-trigger and --trigger software both wait for Enter. Use one of them.")
+    if arguments.output.exists() and not arguments.force:
+        raise InputError(f"{arguments.output} exists. Choose another name, or pass --force to replace it.")
+    requests: SimpleQueue[str] = SimpleQueue()  # safe to fill from a signal handler
+    with ExitStack() as resources:
+        resources.enter_context(on_signals(TRIGGER, lambda: requests.put("trigger")))
+        grabber = Grabber(open_source(arguments, arguments.source), [])
+        resources.enter_context(on_signals(STOP, lambda: requests.put("stop")))
+        resources.callback(grabber.stop)
+        info = grabber.info
+        recorder = Recorder(arguments.output, info, extent, force=arguments.force)
+        resources.callback(recorder.close)
+        grabber.listeners.append(recorder)
+        grabber.start()
+        log.info(
+            "Recording %s: %d x %d, %s, %d bits, %.4g fps, %.0f us, %.1f dB. Ctrl-C stops.",
+            *(info.label, info.width, info.height, info.layout.sensor, info.layout.bits),
+            *(info.fps, info.exposure_us, info.gain_db),
+        )
+        if extent.pre_trigger_s or info.trigger == "software":
+            log.info("To trigger, press Enter or send SIGUSR1 to process %d.", os.getpid())
+            threading.Thread(target=_watch_enter_key, args=[requests], daemon=True).start()
+        _supervise(recorder, grabber, requests)
+    if grabber.stream.incomplete or grabber.stream.timeouts:
+        log.warning(
+            "The camera had %d incomplete frames and %d timeouts.", grabber.stream.incomplete, grabber.stream.timeouts
+        )
+    recorder.check()
+    if not recorder.frames and info.trigger != "off":
+        raise PolarcamError(
+            f"No frame came, because the {info.trigger} trigger never fired. Check it, or drop --trigger."
+        )
+    log.info("%s", recorder.account())
+    return 0

@@ -1,0 +1,191 @@
+"""A clip of mosaics that come with no description. It says in one line what it assumed."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.capture.clip import Clip, Hints
+from polarcam.capture.files.levels import LARGEST_FRACTION, Levels, find_levels
+from polarcam.capture.files.recognition import misfit_by_origin, recognize
+from polarcam.core.errors import DamagedFrameError, InputError
+from polarcam.core.frames import Layout, RawFrame, check_size
+from polarcam.core.mosaic import TILE, Sensor
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FPS = 30.0
+FIRST_SAMPLES, MOST_SAMPLES = 3, 16
+LOSSY_GREY_TOLERANCE = 2
+
+
+class Stack(Protocol):
+    """Pixel arrays of one size, as some file format holds them."""
+
+    kind: str
+    files: list[Path]
+    lossy: bool
+    levels: Levels | None
+    """If the format states them."""
+
+    def __len__(self) -> int: ...
+
+    def name(self, index: int) -> str: ...
+
+    def pixels(self, index: int) -> NDArray[Any]:
+        """(H, W), or (H, W, channels)."""
+
+    def timestamp_ns(self, index: int) -> int | None: ...
+
+    def close(self) -> None: ...
+
+
+def one_channel(pixels: NDArray[Any], name: object, *, lossy: bool = False) -> NDArray[Any]:
+    """A checked, native-order mosaic. Grey saved as RGB is grey."""
+    if pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4:
+        colors = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
+        spread = colors.max(axis=2) - colors.min(axis=2)
+        if spread.mean() > (LOSSY_GREY_TOLERANCE if lossy else 0):
+            raise InputError(
+                f"{name} is a colour picture, such as a photograph, and not a raw mosaic. Save the camera's one-channel data."
+            )
+        pixels = colors[..., colors.shape[2] // 2]
+    if pixels.ndim != 2 or pixels.dtype.kind not in "uif":
+        raise InputError(f"{name} holds {pixels.dtype} of shape {pixels.shape}. A mosaic is a 2-D array of numbers.")
+    check_size(pixels.shape[1], pixels.shape[0], name)
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError(f"{name} holds NaN or infinite values, which no sensor gives. Replace them.")
+    if pixels.dtype.kind == "i" and pixels.min() < -0.1 * max(int(pixels.max()), 2560):
+        raise InputError(
+            f"{name} has values down to {pixels.min()}, as unsigned data saved as signed do. Save it as unsigned."
+        )
+    return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+
+
+def _find_sensor(samples: Sequence[NDArray[Any]], name: object, *, strict: bool) -> tuple[Sensor, str]:
+    verdicts = {recognize(sample) for sample in samples}
+    if "color" in verdicts:
+        return "color", "a colour mosaic"
+    if "mono" in verdicts:
+        return "mono", "a mono mosaic"
+    if strict and verdicts != {"featureless"}:
+        looks = "an ordinary Bayer image" if "bayer" in verdicts else "a grey photograph"
+        raise InputError(
+            f"{name} shows no pattern of polarizers or their colour filters: it looks like {looks}. "
+            "If it is a polarization mosaic, pass --sensor color or --sensor mono."
+        )
+    return "color", "a colour mosaic (it shows no pattern to tell by)"
+
+
+def _check_origin(sample: NDArray[Any], name: object) -> None:
+    misfit = misfit_by_origin(sample)
+    y, x = np.unravel_index(misfit[:2].argmin(), (2, TILE))
+    if misfit[0, 0] > 0.02 and misfit[0, 0] > 5 * misfit[y, x] and recognize(sample) == "color":
+        raise InputError(
+            f"{name} does not start on a whole tile, as after a crop or a flip, so its angles and colours would be "
+            f"misread. Give its first pixel's place on the sensor with --origin X,Y: {x},{y} and {(x + 2) % TILE},{y + 2} fit."
+        )
+
+
+def find_layout(
+    samples: Sequence[NDArray[Any]], hints: Hints, levels: Levels, name: object, *, strict: bool
+) -> tuple[Layout, str]:
+    """The layout, and words for it. Unless `strict`, pictures that look like no mosaic are read all the same."""
+    sensor, words = (
+        (hints.sensor, f"a {hints.sensor} mosaic") if hints.sensor else _find_sensor(samples, name, strict=strict)
+    )
+    if sensor == "color" and hints.origin is None:
+        _check_origin(max(samples, key=np.mean), name)
+    layout = Layout(sensor, levels.bits, levels.white, hints.black_level or 0, hints.origin or (0, 0))
+    return (
+        layout,
+        f"{words}, {levels.words}, black at {layout.black_level:g}, origin {layout.origin[0]},{layout.origin[1]}",
+    )
+
+
+def bare_frame(array: Any, hints: Hints) -> RawFrame:
+    mosaic = one_channel(np.asarray(array), "The array")
+    return RawFrame(
+        mosaic,
+        find_layout([mosaic], hints, find_levels([mosaic], hints.bits, "The array"), "The array", strict=False)[0],
+    )
+
+
+class BareClip(Clip):
+    def __init__(self, path: Path, stack: Stack, hints: Hints) -> None:
+        self.path, self._stack, self._lock = path, stack, threading.Lock()
+        self._fixed_fps, self._form = hints.fps, None
+        with ExitStack() as on_failure:
+            on_failure.callback(stack.close)
+            samples = self._samples(FIRST_SAMPLES)
+            levels = stack.levels or find_levels(samples, hints.bits, stack.name(0))
+            if not stack.levels and samples[0].itemsize > 1 and levels.white < 60_000 and len(self) > FIRST_SAMPLES:
+                levels = find_levels(self._samples(MOST_SAMPLES), hints.bits, stack.name(0))  # dark frames can mislead
+            self._layout, self._assumed = find_layout(samples, hints, levels, stack.name(0), strict=True)
+            self._find_rate()
+            on_failure.pop_all()
+        log.info("%s: reading %s.", path, self._assumed)
+        if stack.lossy:
+            log.warning(
+                "%s is compressed with loss, which shifts AoP by several degrees. Do not measure with it.", path
+            )
+
+    def _samples(self, count: int) -> list[NDArray[Any]]:
+        samples = []
+        for index in np.unique(np.linspace(0, len(self) - 1, count).astype(int)):
+            with suppress(DamagedFrameError):
+                samples.append(self._mosaic(int(index)))
+        if not samples:
+            raise InputError(f"{self.path} is damaged: none of the frames tried can be read.")
+        return samples
+
+    def _find_rate(self) -> None:
+        first = last = None
+        if not self._fixed_fps:
+            first, last = self._stack.timestamp_ns(0), self._stack.timestamp_ns(len(self) - 1)
+        if first is not None and last is not None and last > first:
+            self.fps = 1e9 * (len(self) - 1) / (last - first)
+        else:
+            self.fps = self._fixed_fps = self._fixed_fps or DEFAULT_FPS
+        self._assumed += f", {self.fps:.5g} fps" if len(self) > 1 else ""
+
+    def _mosaic(self, index: int) -> NDArray[Any]:
+        name = self._stack.name(index)
+        mosaic = one_channel(self._stack.pixels(index), name, lossy=self._stack.lossy)
+        form = f"{mosaic.shape[1]} x {mosaic.shape[0]} {mosaic.dtype}"
+        if self._form not in (None, form):
+            raise InputError(
+                f"{name} is {form}, but the frames before it are {self._form}. Keep one size and depth to a clip."
+            )
+        self._form = form
+        return mosaic
+
+    def _read(self, index: int) -> RawFrame:
+        with self._lock:
+            mosaic = self._mosaic(index)
+            timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self._stack.timestamp_ns(index)
+        white = self._layout.white_level
+        if white < 60_000 and mosaic.itemsize > 1 and mosaic.max() > max(white, LARGEST_FRACTION):
+            raise InputError(
+                f"{self._stack.name(index)} has values up to {mosaic.max()}, above the white level of {white:g} "
+                "that its other frames suggest. Give the depth with --bits."
+            )
+        return RawFrame(mosaic, self._layout, index, timestamp_ns or 0)
+
+    def __len__(self) -> int:
+        return len(self._stack)
+
+    @property
+    def files(self) -> list[Path]:
+        return self._stack.files
+
+    def details(self) -> dict[str, Any]:
+        return {"kind": self._stack.kind, "assumed": self._assumed, "lossy": self._stack.lossy}
+
+    def close(self) -> None:
+        self._stack.close()

@@ -1,0 +1,106 @@
+"""A Source on any GenICam driver. A driver supplies a Device; the settings and the frames are handled here."""
+
+import time
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.capture.genicam_setup import POLARIZED_MODEL, Nodes, Setup
+from polarcam.capture.pixels import packed_bytes, unpack
+from polarcam.capture.source import CameraSettings, Incomplete
+from polarcam.core.errors import InputError, NoCameraError
+from polarcam.core.frames import RawFrame
+
+BUFFER_BYTES = 400_000_000  # a second of the full sensor, within the usual USB limit of 1000 MB
+MOST_BUFFERS = 500
+
+
+@dataclass(frozen=True)
+class Buffer:
+    data: NDArray[np.uint8]
+    frame_id: int
+    timestamp_ns: int
+    exposure_us: float | None = None
+    gain_db: float | None = None
+
+
+class Device(Protocol):
+    driver: str
+    serial: str
+    reads_chunks: bool
+    nodes: Nodes
+
+    def start(self, buffers: int, *, chunks: bool) -> None: ...
+
+    def borrow(self, timeout_s: float) -> AbstractContextManager[Buffer | Incomplete | None]:
+        """The oldest buffer, which the driver takes back on leaving the context."""
+
+    def close(self) -> None: ...
+
+
+def choose_camera(found: list[tuple[str, str]], wanted: str | None, driver: str) -> int:
+    """The index of the wanted (serial, model), or of the only polarization camera."""
+    listing = ", ".join(f"{serial} ({model})" for serial, model in found)
+    if wanted:
+        matches = [index for index, (serial, _) in enumerate(found) if serial == wanted]
+    else:
+        matches = [index for index, (_, model) in enumerate(found) if POLARIZED_MODEL.search(model)]
+        matches = matches or list(range(len(found)))
+    if not matches:
+        seen = f"It sees {listing}." if found else "Check the cable, then run `polarcam doctor`."
+        raise NoCameraError(f"{driver} finds no camera{f' with serial {wanted}' if wanted else ''}. {seen}")
+    if len(matches) > 1:
+        raise InputError(f"There are several cameras: {listing}. Choose one with --source {driver.lower()}:SERIAL.")
+    return matches[0]
+
+
+class GenICamCamera:
+    def __init__(self, device: Device, settings: CameraSettings) -> None:
+        self._device, self._streaming = device, False
+        with ExitStack() as on_failure:
+            on_failure.callback(device.close)
+            self._setup = Setup(device.nodes)
+            self.info = self._setup.apply(settings, device.driver, device.serial, chunks=device.reads_chunks)
+            on_failure.pop_all()
+
+    def _start(self) -> None:
+        if not self._streaming:
+            buffers = min(BUFFER_BYTES // self.info.frame_bytes, MOST_BUFFERS)
+            self._device.start(buffers, chunks=self.info.nodes["chunks"])
+            self._streaming = True
+
+    def grab(self, timeout_s: float) -> RawFrame | Incomplete | None:
+        self._start()
+        info = self.info
+        with self._device.borrow(timeout_s) as buffer:
+            if not isinstance(buffer, Buffer):
+                return buffer
+            if len(buffer.data) < packed_bytes(info.width * info.height, info.layout.bits):
+                return Incomplete()
+            return RawFrame(
+                unpack(buffer.data, (info.height, info.width), info.layout.bits),
+                info.layout,
+                buffer.frame_id,
+                buffer.timestamp_ns,
+                time.time_ns(),
+                info.exposure_us if buffer.exposure_us is None else buffer.exposure_us,
+                info.gain_db if buffer.gain_db is None else buffer.gain_db,
+            )
+
+    def adjust(self, exposure_us: float | None = None, gain_db: float | None = None) -> None:
+        try:
+            self._setup.adjust(exposure_us, gain_db)
+        finally:
+            self.info = replace(self.info, **self._setup.exposure_and_rate())
+
+    def trigger(self) -> None:
+        if self.info.trigger != "software":
+            raise InputError("The camera is not waiting for a software trigger. Open it with the trigger 'software'.")
+        self._start()
+        self._device.nodes.execute("TriggerSoftware")
+
+    def close(self) -> None:
+        self._device.close()

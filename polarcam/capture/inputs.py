@@ -1,0 +1,87 @@
+"""Opens any INPUT: a file, a folder or a pattern."""
+
+import glob
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from polarcam.capture.clip import Clip, Hints
+from polarcam.capture.files.angle_sets import AngleSets, find_angle_sets
+from polarcam.capture.files.bag import Bag, RewrittenRecording
+from polarcam.capture.files.bare import BareClip
+from polarcam.capture.files.images import READERS
+from polarcam.capture.files.mcap_index import McapIndex
+from polarcam.capture.files.sequence import ImageSequence, frame_files, image_files
+from polarcam.capture.files.video import CONTAINERS, Video
+from polarcam.capture.recording.format import IMAGE_TOPIC, INFO_TOPIC, MAGIC
+from polarcam.capture.recording.reader import Recording, has_our_layout
+from polarcam.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+KNOWN_FORMS = ", ".join([".mcap", *READERS, *CONTAINERS])
+
+
+def _open_mcap(path: Path, hints: Hints) -> Clip:
+    if has_our_layout(path):
+        if hints != Hints():
+            log.warning("%s describes itself, so the options for bare files are ignored.", path)
+        return Recording(path)
+    index = McapIndex(path)
+    with ExitStack() as on_failure:
+        on_failure.callback(index.close)
+        images, infos = index.channel_of(IMAGE_TOPIC), index.channel_of(INFO_TOPIC)
+        clip: Clip
+        if images is not None and infos is not None:
+            clip = RewrittenRecording(index, images, infos)
+        else:
+            clip = BareClip(path, Bag(index, hints.topic), hints)
+        on_failure.pop_all()
+    return clip
+
+
+def _open_file(path: Path, hints: Hints) -> Clip:
+    suffix = path.suffix.lower()
+    with path.open("rb") as file:
+        is_mcap = file.read(len(MAGIC)) == MAGIC
+    if is_mcap or suffix == ".mcap":
+        return _open_mcap(path, hints)
+    if suffix in CONTAINERS:
+        return BareClip(path, Video(path), hints)
+    if suffix in READERS:
+        return BareClip(path, ImageSequence([path], hints), hints)
+    raise InputError(f"{path} is not a kind of file that polarcam reads: {KNOWN_FORMS}.")
+
+
+def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
+    images = image_files(found)
+    in_subfolders = (
+        [] if images else image_files([file for folder in found if folder.is_dir() for file in folder.iterdir()])
+    )
+    if sets := find_angle_sets(images or in_subfolders, root):
+        stack = AngleSets(sets, hints)
+        return BareClip(path, stack, replace(hints, sensor=stack.sensor, origin=(0, 0)))
+    if images:
+        return BareClip(path, ImageSequence(frame_files(images), hints), hints)
+    clips = [file for file in found if file.suffix.lower() in (".mcap", *CONTAINERS) and not file.name.startswith(".")]
+    if len(clips) == 1:  # as in the folder that `ros2 bag record` makes
+        return _open_file(clips[0], hints)
+    if clips:
+        raise InputError(f"{path} holds {len(clips)} recordings. Name one of them, such as {min(clips)}.")
+    raise InputError(f"{path} holds no frames. polarcam reads {KNOWN_FORMS}.")
+
+
+def open_clip(path: Path, hints: Hints) -> Clip:
+    try:
+        if path.is_file():
+            return _open_file(path, hints)
+        if path.is_dir():
+            return _open_many(path, list(path.iterdir()), path, hints)
+        root = next(parent for parent in path.parents if parent.is_dir() or parent == path.parents[-1])
+        found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root)]
+        if not found:
+            raise InputError(f"{path} does not exist, and matches no files as a pattern.")
+        return _open_many(path, found, root, hints)
+    except OSError as error:
+        raise InputError(f"{error.filename or path} cannot be read: {error.strerror}.") from error

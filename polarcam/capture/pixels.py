@@ -1,0 +1,32 @@
+"""Unpacks a camera's bytes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def packed_bytes(pixels: int, bits: int) -> int:
+    return -(-pixels * bits // 8)
+
+
+def unpack(data: NDArray[np.uint8], shape: tuple[int, int], bits: int) -> NDArray[Any]:
+    """A new array: bytes for 8 bits, else 16-bit words with the data at the top.
+
+    The 10p and 12p formats are one bit stream, lowest bit first. Bytes after the image are ignored.
+    """
+    count = shape[0] * shape[1]
+    data = data[: packed_bytes(count, bits)]
+    if bits in (8, 16):
+        return data.view(np.uint8 if bits == 8 else "<u2").reshape(shape).copy()
+    group_pixels, group_bytes = (4, 5) if bits == 10 else (2, 3)
+    groups = -(-count // group_pixels)
+    if len(data) < groups * group_bytes:
+        data = np.pad(data, (0, groups * group_bytes - len(data)))
+    pixels = np.empty((groups, group_pixels), np.uint16)
+    for index in range(group_pixels):
+        byte, shift = divmod(index * bits, 8)
+        words = np.ndarray((groups,), "<u2", data, offset=byte, strides=(group_bytes,))
+        np.left_shift(words, 16 - bits - shift, out=pixels[:, index])
+    pixels &= np.uint16(0xFFFF >> (16 - bits) << (16 - bits))
+    return pixels.reshape(-1)[:count].reshape(shape)

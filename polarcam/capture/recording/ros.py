@@ -1,0 +1,61 @@
+"""The two ROS 2 messages that recordings hold, in CDR."""
+
+import struct
+from dataclasses import dataclass
+
+IMAGE_TYPE, STRING_TYPE = "sensor_msgs/msg/Image", "std_msgs/msg/String"
+_RULE = "=" * 80
+IMAGE_SCHEMA = (
+    "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\nuint8 is_bigendian\nuint32 step\n"
+    f"uint8[] data\n{_RULE}\nMSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id\n"
+    f"{_RULE}\nMSG: builtin_interfaces/Time\nint32 sec\nuint32 nanosec\n"
+)
+STRING_SCHEMA = "string data\n"
+LITTLE_ENDIAN_CDR = b"\0\1\0\0"
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode() + b"\0"
+    return struct.pack("<I", len(encoded)) + encoded
+
+
+def _aligned(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 4)
+
+
+def string_message(text: str) -> bytes:
+    return LITTLE_ENDIAN_CDR + _text(text)
+
+
+def read_string(message: bytes) -> str:
+    return message[8:].rstrip(b"\0").decode()
+
+
+def image_prefix(stamp_ns: int, shape: tuple[int, ...], pixel_bytes: int) -> bytes:
+    """An Image message up to its pixels. It is labelled mono, so that no viewer takes it for a plain Bayer image."""
+    (height, width), (seconds, nanoseconds) = shape, divmod(stamp_ns, 10**9)
+    header = _aligned(struct.pack("<iI", seconds % 2**31, nanoseconds) + _text("polarcam"))
+    form = _aligned(struct.pack("<II", height, width) + _text(f"mono{8 * pixel_bytes}") + b"\0")
+    return LITTLE_ENDIAN_CDR + header + form + struct.pack("<II", width * pixel_bytes, height * width * pixel_bytes)
+
+
+@dataclass(frozen=True)
+class ImageHeader:
+    stamp_ns: int
+    height: int
+    width: int
+    encoding: str
+    big_endian: bool
+    step: int
+    pixels_at: int
+
+
+def read_image_header(message: bytes) -> ImageHeader:
+    order = "<" if message[1] & 1 else ">"
+    seconds, nanoseconds, name_length = struct.unpack_from(order + "iII", message, 4)
+    at = 16 + name_length + -name_length % 4
+    height, width, encoding_length = struct.unpack_from(order + "III", message, at)
+    encoding = message[at + 12 : at + 11 + encoding_length].decode(errors="replace")
+    at += 12 + encoding_length
+    big_endian, step = bool(message[at]), struct.unpack_from(order + "I", message, at + 4 - at % 4)[0]
+    return ImageHeader(seconds * 10**9 + nanoseconds, height, width, encoding, big_endian, step, at + 12 - at % 4)

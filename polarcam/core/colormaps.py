@@ -1,0 +1,55 @@
+"""Colour maps, laid out in Ottosson's Oklab space so that equal steps look equal."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.stokes import Floats
+
+Colors = NDArray[np.uint8]
+
+STEPS = 256
+# Neither occurs in a map.
+CLIPPED_COLOR = (255, 255, 255)
+DARK_COLOR = (84, 84, 84)
+
+_CONES_FROM_OKLAB = np.array(
+    [[1, 0.3963377774, 0.2158037573], [1, -0.1055613458, -0.0638541728], [1, -0.0894841775, -1.2914855480]]
+)
+_RGB_FROM_CONES = np.array(
+    [
+        [4.0767416621, -3.3077115913, 0.2309699292],
+        [-1.2684380046, 2.6097574011, -0.3413193965],
+        [-0.0041960863, -0.7034186147, 1.7076147010],
+    ]
+)
+
+
+def srgb(linear: Floats) -> Colors:
+    linear = linear.clip(0, 1)
+    encoded = np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
+    return np.rint(255 * encoded).astype(np.uint8)
+
+
+def _linear_rgb(lightness: Floats, chroma: Floats, hue_deg: Floats) -> Floats:
+    hue = np.radians(hue_deg)
+    oklab = np.stack(np.broadcast_arrays(lightness, chroma * np.cos(hue), chroma * np.sin(hue)), axis=-1)
+    return (oklab @ _CONES_FROM_OKLAB.T) ** 3 @ _RGB_FROM_CONES.T
+
+
+def _dolp_map() -> Colors:
+    degree = np.linspace(0, 1, STEPS)
+    chroma = np.interp(degree, [0, 0.15, 0.5, 1], [0.02, 0.12, 0.19, 0.17])
+    return srgb(_linear_rgb(0.1 + 0.84 * degree**0.75, chroma, 275 + 190 * degree))
+
+
+def _aop_with_dolp_map() -> Colors:
+    hues = _linear_rgb(np.array(0.74), np.array(0.145), 25 + 360 * np.arange(STEPS) / STEPS)
+    return srgb(np.linspace(0, 1, STEPS)[:, None, None] ** 1.3 * hues.clip(0, 1))
+
+
+DOLP_MAP = _dolp_map()
+"""(256, 3) RGB for DoLP from 0 to 1: black through violet and orange to yellow."""
+AOP_WITH_DOLP_MAP = _aop_with_dolp_map()
+"""(256, 256, 3) RGB by DoLP, then AoP: the hue of AOP_MAP, fading to black as DoLP falls."""
+AOP_MAP = AOP_WITH_DOLP_MAP[-1]
+"""(256, 3) RGB for AoP from 0 to just under 180 degrees: one turn of hue, from red."""

@@ -1,0 +1,25 @@
+"""The error family. Every message gives the cause and the next step."""
+
+
+class PolarcamError(Exception):
+    """An expected failure: the command prints it as a sentence and exits with status 1."""
+
+
+class InputError(PolarcamError):
+    """Bad usage or bad input: exit status 2."""
+
+
+class DamagedFrameError(PolarcamError):
+    """One frame of a recording failed its checksum. The other frames can still be read."""
+
+
+class CameraError(PolarcamError):
+    """The camera failed or went away."""
+
+
+class NoCameraError(CameraError):
+    """There is no camera to open, or no driver to open it with."""
+
+
+class BackendError(PolarcamError):
+    """A back end cannot run on this machine, or gave a wrong result."""

@@ -1,0 +1,42 @@
+"""DoLP and AoP from Stokes values."""
+
+import numpy as np
+
+from polarcam.core.bands import in_bands
+from polarcam.core.compiled import compiled
+from polarcam.core.stokes import Floats
+
+F = np.float32
+PI, TINY = F(np.pi), F(1e-18)
+LARGEST_AOP = np.nextafter(PI, F(0))
+# Least-squares fit of atan(x) / x in powers of x squared on [0, 1], highest first. The error is below 1e-6 radians.
+ATAN = (F(0.00665807), F(-0.03310461), F(0.07899910), F(-0.13195862), F(0.19796881), F(-0.33316001), F(0.99999562))
+
+
+@compiled
+def fill_dolp_and_aop(stokes: Floats, dolp: Floats, aop: Floats) -> None:
+    """Takes flat arrays. A polynomial stands in for atan2, which would keep the loop from vectorizing."""
+    for index in range(len(dolp)):
+        s0, s1, s2 = stokes[3 * index], stokes[3 * index + 1], stokes[3 * index + 2]
+        degree = min(np.sqrt(s1 * s1 + s2 * s2) / max(s0, TINY), F(1))
+        dolp[index] = degree if s0 > 0 else F(0)
+
+        ratio = min(abs(s1), abs(s2)) / max(abs(s1), abs(s2), TINY)
+        square = ratio * ratio
+        high = ((ATAN[0] * square + ATAN[1]) * square + ATAN[2]) * square + ATAN[3]
+        angle = (((high * square + ATAN[4]) * square + ATAN[5]) * square + ATAN[6]) * ratio
+        angle = PI / F(2) - angle if abs(s2) > abs(s1) else angle
+        angle = (PI - angle if s1 < 0 else angle) / F(2)
+        aop[index] = min(PI - angle, LARGEST_AOP) if s2 < 0 else angle
+
+
+def dolp_and_aop(stokes: Floats) -> tuple[Floats, Floats]:
+    """For (..., 3) Stokes values: DoLP in [0, 1] and AoP in [0, pi). No light gives 0 for both."""
+    flat = np.ascontiguousarray(stokes, F).reshape(-1)
+    dolp, aop = np.empty(len(flat) // 3, F), np.empty(len(flat) // 3, F)
+
+    def work(start: int, stop: int) -> None:
+        fill_dolp_and_aop(flat[3 * start : 3 * stop], dolp[start:stop], aop[start:stop])
+
+    in_bands(work, max(len(dolp), 1), len(flat))
+    return dolp.reshape(stokes.shape[:-1]), aop.reshape(stokes.shape[:-1])

@@ -1,0 +1,50 @@
+"""Where output pixels lie on the sensor, and the kernels that read between sensor pixels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.errors import InputError
+from polarcam.core.stokes import Floats
+
+SMALLEST_SCALE, LARGEST_SCALE = 0.25, 4.0
+SHADING_SCALE = 2
+
+
+def check_scale(scale: float) -> None:
+    if not SMALLEST_SCALE <= scale <= LARGEST_SCALE:
+        raise InputError(f"The scale must be from {SMALLEST_SCALE:g} to {LARGEST_SCALE:g}, not {scale:g}.")
+
+
+def output_coordinates(length: int, scale: float) -> Floats:
+    """The sensor coordinate of each output pixel's centre, along one axis."""
+    return ((np.arange(round(length * scale)) + 0.5) / scale - 0.5).astype(np.float32)
+
+
+def shading_coordinates(coordinates: Any) -> Any:
+    """Sensor coordinates on the finer grid that holds the learned shading."""
+    return (coordinates + 0.5) * SHADING_SCALE - 0.5
+
+
+def cubic_weights(near: Any) -> tuple[Any, Any, Any, Any]:
+    """Keys' kernel with a = -0.75, as in ONNX GridSample, for taps at -1, 0, 1 and 2 around a fraction.
+
+    Plain arithmetic, so that Numba and PyTorch both use this one definition.
+    """
+    far = 1 - near
+    return (
+        -0.75 * near * far * far,
+        (1.25 * near - 2.25) * near * near + 1,
+        (1.25 * far - 2.25) * far * far + 1,
+        -0.75 * far * near * near,
+    )
+
+
+def area_taps(centres: Floats, scale: float, length: int) -> tuple[NDArray[np.int64], Floats]:
+    """(outputs, taps) indices and weights that average what each pixel of a shrunken axis covers."""
+    start, stop = centres[:, None] + 0.5 - 0.5 / scale, centres[:, None] + 0.5 + 0.5 / scale
+    index = np.floor(start) + np.arange(np.max(np.ceil(stop) - np.floor(start)))
+    weights = np.maximum(np.minimum(index + 1, stop) - np.maximum(index, start), 0)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return index.clip(0, length - 1).astype(np.int64), weights.astype(np.float32)

@@ -1,0 +1,47 @@
+"""Checks one engine against another on a moving, textured, polarized probe."""
+
+import cv2
+import numpy as np
+
+from polarcam.core import mosaic
+from polarcam.core.frames import Layout, RawFrame
+from polarcam.core.stokes import Floats, from_polarization
+from polarcam.engines.engine import Engine, Job
+
+# Of Stokes values, with white at 1. A count of an 8-bit frame is 0.004.
+RMS_TOLERANCE, WORST_TOLERANCE = 0.001, 0.02
+PROBE_MOTION_PX = 3
+
+
+def probe_frames(job: Job) -> list[RawFrame]:
+    (height, width), (top, left) = job.shape, job.phase
+    size = left + width + PROBE_MOTION_PX, top + height
+    random = np.random.default_rng(0)
+
+    def field(grain_px: int, channels: int) -> Floats:
+        coarse = random.random((size[1] // grain_px + 2, size[0] // grain_px + 2, channels), np.float32)
+        return np.reshape(cv2.resize(coarse, size), (*size[::-1], channels))
+
+    scene = from_polarization(0.05 + 0.2 * field(5, 1) + 0.2 * field(24, 3), 0.6 * field(32, 1), 3 * field(48, 1))
+    layout = Layout(bits=16, white_level=1, origin=(left, top))
+    views = scene[:, :-PROBE_MOTION_PX], scene[:, PROBE_MOTION_PX:]
+    return [RawFrame(mosaic.sample(view)[top:, left:], layout) for view in views]
+
+
+def _probe_results(engine: Engine, frames: list[RawFrame]) -> list[Floats]:
+    first, second = map(engine.encode, frames)
+    if not engine.job.interpolating:
+        return [engine.still(first)]
+    return [engine.still(first), next(engine.between(first, second, [0.4]))[0]]
+
+
+def disagreement(engine: Engine, reference: Engine) -> str | None:
+    """How the two differ, or None if they agree within the tolerances."""
+    frames = probe_frames(engine.job)
+    for error, expected in zip(_probe_results(engine, frames), _probe_results(reference, frames), strict=True):
+        error -= expected
+        np.abs(error, out=error)
+        worst, rms = error.max(), np.sqrt(np.square(error, out=error).mean(dtype=np.float64))
+        if not (rms <= RMS_TOLERANCE and worst <= WORST_TOLERANCE):  # also true for NaN
+            return f"{rms:.2g} RMS and {worst:.2g} at worst"
+    return None

@@ -1,0 +1,78 @@
+"""The seam between raw frames and polarization frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.frames import Layout, RawFrame, check_size
+from polarcam.core.mosaic import Sensor, pad_tiles
+from polarcam.core.resampling import check_scale, output_coordinates
+from polarcam.core.stokes import Floats
+
+SIZE_STEP = 8
+SMALLEST_SIDE = 64  # the coarsest cell of the flow pyramid
+
+
+@dataclass(frozen=True)
+class Job:
+    """The frames that an engine is opened for. Back ends compile for fixed sizes."""
+
+    sensor: Sensor
+    shape: tuple[int, int]
+    phase: tuple[int, int] = (0, 0)
+    scale: float = 1
+    interpolating: bool = False
+
+    def __post_init__(self) -> None:
+        check_scale(self.scale)
+        check_size(self.shape[1], self.shape[0], "The frame")
+
+    @classmethod
+    def of(cls, raw: RawFrame, scale: float, *, interpolating: bool) -> "Job":
+        height, width = raw.mosaic.shape
+        return cls(raw.layout.sensor, (height, width), raw.layout.phase, scale, interpolating)
+
+    @property
+    def padded_shape(self) -> tuple[int, int]:
+        height, width = (max(SMALLEST_SIDE, sum(sizes)) for sizes in zip(self.shape, self.phase, strict=True))
+        return height + -height % SIZE_STEP, width + -width % SIZE_STEP
+
+    def padded(self, raw: RawFrame) -> NDArray[Any]:
+        """The mosaic, grown to start on a whole tile and to suit the networks."""
+        after = np.subtract(self.padded_shape, self.shape) - self.phase
+        return pad_tiles(raw.mosaic, self.phase, (int(after[0]), int(after[1])))
+
+    def coordinates(self, axis: int) -> Floats:
+        """Where the output's rows (axis 0) or columns (axis 1) lie in the padded frame."""
+        return output_coordinates(self.shape[axis], self.scale) + np.float32(self.phase[axis])
+
+
+def normalized(mosaic: NDArray[Any], layout: Layout) -> Floats:
+    """Float32, with black at 0 and white at 1."""
+    span = layout.white_level - layout.black_level
+    values: Floats = np.multiply(mosaic, np.float32(1 / span), dtype=np.float32)
+    if layout.black_level:
+        values -= np.float32(layout.black_level / span)
+    return values
+
+
+class Engine(Protocol):
+    """Used and closed by the thread that opened it. The arrays that it returns are the caller's to keep."""
+
+    model: str
+    backend: str
+    job: Job
+
+    def encode(self, raw: RawFrame) -> Any:
+        """The work done once per captured frame, as a handle for the other methods."""
+
+    def still(self, encoded: Any) -> Floats:
+        """The captured frame's (H, W, colour, 3) Stokes values at the job's scale."""
+
+    def between(self, first: Any, second: Any, times: Sequence[float]) -> Iterator[tuple[Floats, Floats]]:
+        """For each time in (0, 1): the Stokes values, and each tile's (x, y) velocity as (2, rows, columns)."""
+
+    def close(self) -> None: ...

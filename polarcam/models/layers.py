@@ -1,0 +1,96 @@
+"""Layers that the networks share."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def conv(inputs: int, outputs: int, size: int = 3, *, bias: bool = False, dilation: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2 * dilation, dilation=dilation, bias=bias)
+
+
+def silent(layer: nn.Conv2d) -> nn.Conv2d:
+    """Starts a layer at zero, so that the untrained network gives its classical base."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def extend(image: Tensor, by: int = 1) -> Tensor:
+    return functional.pad(image, (by, by, by, by), mode="replicate")
+
+
+def blur(image: Tensor, passes: int = 1) -> Tensor:
+    """Binomial smoothing of each channel."""
+    channels, taps = int(image.shape[1]), [math.comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)]
+    kernel = image.new_tensor([[[[down * across for across in taps] for down in taps]]] * channels)
+    return functional.conv2d(extend(image, passes), kernel, groups=channels)
+
+
+def halve(image: Tensor) -> Tensor:
+    return functional.avg_pool2d(image, 2)
+
+
+def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Central differences along x and y."""
+    padded = extend(image)
+    return (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2, (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / 2
+
+
+def enlarge(image: Tensor, factor: int) -> Tensor:
+    return functional.interpolate(image, scale_factor=factor, mode="bilinear")
+
+
+def warp(image: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
+    """Samples `image` at each pixel plus its (x, y) `flow`, in pixels."""
+    height, width = image.shape[-2:]
+    x = torch.arange(width, dtype=flow.dtype, device=flow.device) + flow[:, 0]
+    y = torch.arange(height, dtype=flow.dtype, device=flow.device)[:, None] + flow[:, 1]
+    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
+    return functional.grid_sample(image, grid, mode=mode, padding_mode="border", align_corners=False)
+
+
+class ZeroSumConv(nn.Conv2d):
+    """A 3 x 3 convolution that answers zero wherever each input channel is uniform."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, bias=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return functional.conv2d(extend(image), self.weight - self.weight.mean(dim=(2, 3), keepdim=True))
+
+
+class ResidualBlock(nn.Module):
+    """Has no biases, so zero goes to zero."""
+
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.first, self.second = conv(width, width, dilation=dilation), conv(width, width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.second(torch.relu(self.first(features)))
+        return features + change
+
+
+class Trunk(nn.Module):
+    """The part of a network that may run in 16 bits. It takes and gives float32."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        precision = next(self.parameters()).dtype
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=self.training):
+            return self.run(*(tensor.to(precision) for tensor in inputs)).float()
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class PlainTrunk(Trunk):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def run(self, *inputs: Tensor) -> Tensor:
+        output: Tensor = self.layers(inputs[0].contiguous(memory_format=torch.channels_last))
+        return output

@@ -1,0 +1,41 @@
+"""What `polarcam info` reports."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tqdm import tqdm
+
+from polarcam.capture.clip import Clip
+
+ALWAYS_VERIFIED_BYTES = 500_000_000
+
+
+def summarize(clip: Clip, *, verify: bool) -> dict[str, Any]:
+    """Small recordings are always read through. For others, `damaged_frames` is None unless `verify` is set."""
+    has_checksums = clip.details()["kind"] in ("recording", "rewritten recording", "ROS 2 bag")
+    verify = verify or (has_checksums and clip.path.stat().st_size < ALWAYS_VERIFIED_BYTES)
+    damaged: list[int] = []
+    if verify:
+        for _ in clip.readable(tqdm(range(len(clip)), "Verifying", unit="frame", delay=1, disable=None), damaged):
+            pass
+    whole = sorted(set(range(len(clip))) - set(damaged)) if damaged else range(len(clip))
+    first, last = (next(clip.readable(order), None) for order in (whole, reversed(whole)))
+    summary = {
+        "path": str(clip.path),
+        "frames": len(whole),
+        "lost_frames": clip.losses.total,
+        "lost_by": asdict(clip.losses),
+        "damaged_frames": len(damaged) if verify or not has_checksums else None,
+        "damaged_indices": damaged,
+        "fps": clip.fps,
+    }
+    if first and last:
+        summary |= {
+            "duration_s": (last.timestamp_ns - first.timestamp_ns) / 1e9,
+            "width": first.mosaic.shape[1],
+            "height": first.mosaic.shape[0],
+            **asdict(first.layout),
+            "exposure_us": first.exposure_us,
+            "gain_db": first.gain_db,
+        }
+    return summary | clip.details()

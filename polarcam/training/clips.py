@@ -1,0 +1,92 @@
+"""Procedural clips: layers that slide, turn and grow, with exact flow."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from polarcam.core import stokes
+from polarcam.core.stokes import Floats
+from polarcam.training.textures import log_uniform
+
+FASTEST_PX = 40
+LARGEST_TURN_DEG = 12
+
+
+@dataclass
+class Layer:
+    """Positions and velocities are complex numbers, x + iy, in pixels and pixels per frame."""
+
+    texture: Floats  # (side, side, 3) grey Stokes values
+    cover: Floats | None
+    centre: complex
+    velocity: complex
+    spin: complex  # growth + i * clockwise turn, per frame
+    pose: complex
+    aop_rate: float
+    dolp_rate: float
+    light_rate: float
+
+    def draw(self, time: float, canvas: Floats, velocities: np.ndarray) -> None:
+        side = len(canvas)
+        centre, pose = self.centre + (time - 0.5) * self.velocity, self.pose * np.exp((time - 0.5) * self.spin)
+        shift = centre - pose * complex(1, 1) * len(self.texture) / 2
+        matrix = np.array([[pose.real, -pose.imag, shift.real], [pose.imag, pose.real, shift.imag]])
+        drawn = cv2.warpAffine(self.texture, matrix, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+        strength = np.exp(self.dolp_rate * time - max(self.dolp_rate, 0))
+        change = stokes.turned(np.diag([1, strength, strength]), time * (self.aop_rate - self.spin.imag))
+        drawn = cv2.transform(drawn, change.T * np.exp(self.light_rate * time))
+        axis = np.arange(side, dtype=np.float32)
+        own = self.velocity + self.spin * (axis + 1j * axis[:, None] - complex(centre))
+        if self.cover is None:
+            canvas[:], velocities[:] = drawn, own
+            return
+        cover = cv2.warpAffine(self.cover, matrix, (side, side))
+        canvas[:] = cv2.blendLinear(drawn, canvas, cover, 1 - cover)
+        np.copyto(velocities, own, where=cover > 0.5)
+
+
+def _random_cover(side: int, random: np.random.Generator) -> Floats:
+    radius = log_uniform(random, side / 12, side / 2.1)
+    cover = np.zeros((side, side), np.uint8)
+    if random.random() < 0.5:
+        axes = int(radius), int(radius * random.uniform(0.2, 1))
+        cv2.ellipse(cover, (side // 2, side // 2), axes, 0, 0, 360, (255,), -1, cv2.LINE_AA)
+    else:
+        angles = np.sort(random.uniform(0, 2 * np.pi, random.integers(4, 9)))
+        corners = side / 2 + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        cv2.fillPoly(cover, [corners.astype(np.int32)], (255,), cv2.LINE_AA)
+    return np.asarray(cv2.GaussianBlur(cover.astype(np.float32) / 255, (0, 0), random.uniform(0.5, 1.5)))
+
+
+def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Generator, *, backdrop: bool) -> Layer:
+    def sometimes(chance: float, spread: float) -> float:
+        return random.normal(0, spread) if random.random() < chance else 0.0
+
+    scene = bank[random.integers(len(bank)), :, :, random.integers(3)].astype(np.float32)
+    light = stokes.turned(np.eye(3), random.uniform(0, np.pi)) * log_uniform(random, 0.15, 1.2)
+    moving = random.random() < (0.75 if backdrop else 0.92)
+    largest_turn = np.radians(LARGEST_TURN_DEG) * np.sqrt(pace) * (0.3 if backdrop else 1)
+    return Layer(
+        texture=np.asarray(cv2.transform(scene, light)),
+        cover=None if backdrop else _random_cover(len(scene), random),
+        centre=complex(1, 1) * side / 2 if backdrop else complex(*random.uniform(0, side, 2)),
+        velocity=complex(moving * FASTEST_PX * pace * random.random() * np.exp(2j * np.pi * random.random())),
+        spin=moving * complex(sometimes(0.4, 0.04 * pace), sometimes(0.6, largest_turn / 2)),
+        pose=complex(random.uniform(0.95, 1.6) * np.exp(2j * np.pi * random.random())),
+        aop_rate=sometimes(0.25, 0.25),
+        dolp_rate=sometimes(0.3, 0.15),
+        light_rate=sometimes(0.2, 0.05),
+    )
+
+
+def random_clip(bank: Floats, side: int, time: float, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Grey Stokes frames (3, side, side, 3) and velocities (3, side, side, 2), at times 0, 1 and `time`."""
+    pace = log_uniform(random, 0.05, 1)
+    layers = [_random_layer(bank, side, pace, random, backdrop=index == 0) for index in range(random.integers(2, 5))]
+    frames = np.zeros((3, side, side, 3), np.float32)
+    velocities = np.zeros((3, side, side), np.complex64)
+    for frame, velocity, moment in zip(frames, velocities, (0, 1, time), strict=True):
+        for layer in layers:
+            layer.draw(moment, frame, velocity)
+    return frames, velocities[..., None].view(np.float32)
