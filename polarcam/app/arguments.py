@@ -20,6 +20,7 @@ COMMANDS = {
     "doctor": ("check drivers, cameras, USB, disk and GPU", "polarcam doctor --folder /data"),
     "bench": ("measure speed beside polanalyser and plain file writes", "polarcam bench models"),
     "train": ("train the live network on procedural clips", "polarcam train -o my-model --textures photos"),
+    "export": ("write a model's ONNX graphs, as export_onnx.py does", "polarcam export my-model -o exported"),
 }
 BENCHMARKS = ("models", "recorder", "seek")
 TRAINING_STAGES = ("still", "video", "upsample")
@@ -168,6 +169,14 @@ def build_parser() -> argparse.ArgumentParser:
     add("--steps", type=count, help="for each stage (default: as for the shipped model)")
     add("--scenes", type=count, default=3000, help="scenes to paint, at 0.66 MB of memory each (default: 3000)")
     add("--seed", type=int, default=0)
+
+    add = sub["export"].add_argument
+    add("model", nargs="?", default="live", metavar="MODEL", help="live (default), or the folder of a trained model")
+    add("-o", "--output", type=Path, default=Path("exported"), metavar="FOLDER", help="default: exported")
+    add("--tensorrt", action="store_true", help="also build, check and cache TensorRT engines")
+    add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="for TensorRT (default: 2448x2048)")
+    add("--scale", type=float, default=1, help="for TensorRT (default: 1)")
+    add("--force", action="store_true", help="replace existing files")
     return parser
 
 

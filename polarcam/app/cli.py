@@ -18,6 +18,7 @@ INTERRUPTED = 130
 def main(words: list[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if words is None else words)
     log.setLevel(logging.INFO)
+    log.addHandler(notices := logging.StreamHandler())
     try:
         with logging_redirect_tqdm([log]):
             command = importlib.import_module(f"polarcam.app.commands.{arguments.command}")
@@ -34,6 +35,8 @@ def main(words: list[str] | None = None) -> int:
     except MemoryError:
         print("polarcam: out of memory. Lower --scale, or close other programs.", file=sys.stderr)
         return 1
+    finally:
+        log.removeHandler(notices)
 
 
 def console() -> None:

@@ -1,9 +1,10 @@
 """Opens a camera by the name that `--source` takes."""
 
 import re
+from collections.abc import Callable
 
 from polarcam.capture.aravis import AravisDevice
-from polarcam.capture.genicam import GenICamCamera
+from polarcam.capture.genicam import Device, GenICamCamera
 from polarcam.capture.source import CameraSettings, Source
 from polarcam.capture.spinnaker import SpinnakerDevice
 from polarcam.capture.synthetic import SyntheticCamera
@@ -25,7 +26,7 @@ def open_camera(source: str, settings: CameraSettings, *, usb_only: bool = False
     driver, _, which = source.partition(":")
     if driver == "synthetic":
         return _synthetic(which, settings)
-    devices = {"spinnaker": SpinnakerDevice, "aravis": AravisDevice}
+    devices: dict[str, Callable[..., Device]] = {"spinnaker": SpinnakerDevice, "aravis": AravisDevice}
     if driver in devices:
         return GenICamCamera(devices[driver](which or None, usb_only=usb_only), settings)
     if source != "auto":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from polarcam.core.stokes import Floats
 
-Colors = NDArray[np.int_]
+Colors = NDArray[np.integer[Any]]
 Light = tuple[Any, Any, Any]  # S0, S1, S2
 
 F = np.float32

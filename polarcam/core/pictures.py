@@ -13,6 +13,7 @@ from polarcam.core.stokes import Floats
 
 PICTURES = ("intensity", "dolp", "aop", "aop_dolp")
 TONE_STEPS = 16384
+AOP_FADES_BELOW = 0.03  # of DoLP, where noise starts to choose the angle
 
 Words = NDArray[np.uint32]
 
@@ -58,7 +59,8 @@ def _paint(
                 out[1, row, x] = out[2, row, x] = out[3, row, x] = marked[0 if striped else 1]
             else:
                 out[1, row, x] = dolp_map[degree]
-                out[2, row, x] = aop_map[np.uint32(STEPS * (STEPS - 1)) + angle]
+                strength = np.uint32(min(dolp[x] * np.float32((STEPS - 1) / AOP_FADES_BELOW), np.float32(STEPS - 1)))
+                out[2, row, x] = aop_map[strength % np.uint32(STEPS) * np.uint32(STEPS) + angle]
                 out[3, row, x] = aop_map[degree * np.uint32(STEPS) + angle]
 
 

@@ -102,7 +102,8 @@ def _video_picture(frame: PolarFrame, outputs: Sequence[str]) -> NDArray[np.uint
         raise InputError(f"A video cannot be {width} x {height} pixels. Lower --scale, or choose fewer --outputs.")
     caption = max(12, width // 50)
     picture = np.pad(grid, ((0, caption + (height + caption) % 2), (0, width % 2), (0, 0)))
-    text = f"{'interpolated' if frame.interpolated else 'captured'}  frame {frame.frame_id}  {frame.model}  {', '.join(outputs)}"
+    kind = "interpolated" if frame.interpolated else "captured"
+    text = f"frame {frame.frame_id}, {kind}  |  {Path(frame.model).name}  |  {', '.join(outputs)}"
     color = (255, 190, 60) if frame.interpolated else (230, 230, 230)
     place = caption // 4, height + caption * 3 // 4
     cv2.putText(picture, text, place, cv2.FONT_HERSHEY_SIMPLEX, caption / 40, color, max(1, caption // 20), cv2.LINE_AA)

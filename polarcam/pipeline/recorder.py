@@ -194,9 +194,8 @@ class Recorder:
     def check(self) -> None:
         """Raises unless the finished recording holds every frame."""
         if self.failure or self.losses.total:
-            raise PolarcamError(
-                f"{self.failure or 'Frames were lost. Lower --fps or --roi, or run `polarcam doctor`.'} {self.account()}"
-            )
+            cause = self.failure or "Frames were lost. Lower --fps or --roi, or run `polarcam doctor`."
+            raise PolarcamError(f"{cause} {self.account()}")
 
     def account(self) -> str:
         lost = self.losses

@@ -44,7 +44,7 @@ class Viewer:
         self._last_offered: tuple[RawFrame, int, bool] | None = None
         self._ready: deque[Shown] = deque()
         self._generation, self._stopping = 0, False
-        self._due_s, self._timestamp_ns, self._work_s = 0.0, 0, 0.0
+        self._due_s, self._timestamp_ns, self._work_s, self._last_work_s = 0.0, 0, 0.0, 0.0
         # A daemon, so that a hung GPU cannot keep the program from ending.
         self._thread = threading.Thread(target=self._run, name="polarcam engine", daemon=True)
         self._thread.start()
@@ -123,7 +123,7 @@ class Viewer:
         self._work_s, self._last_work_s = min(work_s, self._last_work_s), work_s
 
     def _run(self) -> None:
-        reconstructor, self._last_work_s = Reconstructor(self.options), 0.0
+        reconstructor = Reconstructor(self.options)
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._stopping or (self._newest and not self.failure))

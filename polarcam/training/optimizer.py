@@ -26,7 +26,7 @@ class Optimizer:
         ]
 
     def step(self, loss: Tensor, step: int, steps: int) -> None:
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         nn.utils.clip_grad_norm_(self._parameters, 1.0, error_if_nonfinite=True)
         for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
             assert kernel.grad is not None

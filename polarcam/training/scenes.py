@@ -43,7 +43,7 @@ class ScenePainter:
         centre = random.integers(0, side, 2)
         top, left = np.maximum(centre - int(1.2 * radius) - 2, 0)
         window = canvas[top : centre[0] + int(1.2 * radius) + 3, left : centre[1] + int(1.2 * radius) + 3]
-        y, x = np.indices(window.shape[:2], dtype=np.float32)
+        y, x = np.mgrid[: window.shape[0], : window.shape[1]].astype(np.float32)
         depth = self._outline(x - float(centre[1] - left), y - float(centre[0] - top), radius)
         cover = np.clip(depth + 0.5, 0, 1)[..., None]
         if self._clear_plastic and random.random() < 0.8:

@@ -64,13 +64,16 @@ def video_loss(network: LiveNetwork, bank: Floats, random: np.random.Generator) 
 def upsample_loss(network: LiveNetwork, bank: Floats, random: np.random.Generator) -> Tensor:
     """Starts from the trained encoder's output, so that it learns what that really lacks."""
     sensor_side = 48
-    side = int(random.integers(1.2 * sensor_side, LARGEST_SCALE * sensor_side, endpoint=True))
+    side = int(random.integers(int(1.2 * sensor_side), int(LARGEST_SCALE * sensor_side), endpoint=True))
     side = side if random.random() < 0.6 else 2 * sensor_side
     scenes = [random_view(bank, side, random) for _ in range(8)]
     size = sensor_side, sensor_side
-    shrunk = [cv2.resize(scene.reshape(side, side, 9), size, interpolation=cv2.INTER_AREA) for scene in scenes]
+    shrunk = [
+        np.stack([cv2.resize(scene[:, :, color], size, interpolation=cv2.INTER_AREA) for color in range(3)], axis=2)
+        for scene in scenes
+    ]
     with torch.no_grad():
-        raws = [capture(np.reshape(scene, (*size, 3, 3)), random) for scene in shrunk]
+        raws = [capture(scene, random) for scene in shrunk]
         grey = network.encoder(_packed(_tensor(raws, network))).mean(dim=3, keepdim=True)
     at = _tensor(output_coordinates(sensor_side, side / sensor_side), network)
     parts = network.upsampler(grey, at, at, at.new_tensor([sensor_side / side]))

@@ -26,7 +26,7 @@ KEYS = {
         "Intensity I", colormaps.srgb(np.linspace(0, 1, 256)[None, :, None].repeat(3, axis=2)), _FRACTIONS
     ),
     "dolp": Key("Degree of polarization, DoLP", colormaps.DOLP_MAP[None], _FRACTIONS),
-    "aop": Key("Angle of polarization, AoP", colormaps.AOP_MAP[None], _DEGREES),
+    "aop": Key("Angle of polarization, AoP (black where unpolarized)", colormaps.AOP_MAP[None], _DEGREES),
     "aop_dolp": Key("AoP as hue, DoLP as brightness", colormaps.AOP_WITH_DOLP_MAP[::-16], _DEGREES),
 }
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from polarcam.capture.clip import Hints
 from polarcam.capture.files.images import named_failures, open_pages
+from polarcam.capture.files.levels import Levels
 from polarcam.core.errors import InputError
 from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor
 from polarcam.core.stokes import ANGLES_DEG
@@ -40,7 +41,7 @@ class AngleSets:
     """Each set becomes the mosaic that the sensor would have taken of its scene."""
 
     kind = "four-angle sets"
-    levels = None
+    levels: Levels | None = None
 
     def __init__(self, sets: list[list[Path]], hints: Hints) -> None:
         self._sets, self._hints, self.lossy = sets, hints, False

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from polarcam.capture.clip import Clip
 from polarcam.capture.files.images import named_failures
+from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.mcap_index import McapIndex
 from polarcam.capture.recording import format as form
 from polarcam.capture.recording import ros
@@ -33,7 +34,7 @@ def _mosaic(message: bytes, name: str) -> NDArray[Any]:
 class Bag:
     kind = "ROS 2 bag"
     lossy = False
-    levels = None
+    levels: Levels | None = None
 
     def __init__(self, file: McapIndex, topic: str | None) -> None:
         self._file, self.files = file, [file.path]
@@ -46,7 +47,8 @@ class Bag:
         if len(topics) != 1:
             advice = "Choose one with --topic." if topics else f"A mosaic is labelled {', '.join(MOSAIC_ENCODINGS)}."
             raise InputError(
-                f"{file.path} has {len(topics)} topics of raw images among: {', '.join(images) or 'no images'}. {advice}"
+                f"{file.path} has {len(topics)} topics of raw images among: "
+                f"{', '.join(images) or 'no images'}. {advice}"
             )
         self._channel = images[topics[0]]
         if not file.finished:

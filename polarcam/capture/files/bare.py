@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.levels import LARGEST_FRACTION, Levels, find_levels
-from polarcam.capture.files.recognition import misfit_by_origin, recognize
+from polarcam.capture.files.recognition import misplaced_origin, recognize
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Layout, RawFrame, check_size
 from polarcam.core.mosaic import TILE, Sensor
@@ -52,7 +52,8 @@ def one_channel(pixels: NDArray[Any], name: object, *, lossy: bool = False) -> N
         spread = colors.max(axis=2) - colors.min(axis=2)
         if spread.mean() > (LOSSY_GREY_TOLERANCE if lossy else 0):
             raise InputError(
-                f"{name} is a colour picture, such as a photograph, and not a raw mosaic. Save the camera's one-channel data."
+                f"{name} is a colour picture, such as a photograph, and not a raw mosaic. "
+                "Save the camera's one-channel data."
             )
         pixels = colors[..., colors.shape[2] // 2]
     if pixels.ndim != 2 or pixels.dtype.kind not in "uif":
@@ -83,12 +84,12 @@ def _find_sensor(samples: Sequence[NDArray[Any]], name: object, *, strict: bool)
 
 
 def _check_origin(sample: NDArray[Any], name: object) -> None:
-    misfit = misfit_by_origin(sample)
-    y, x = np.unravel_index(misfit[:2].argmin(), (2, TILE))
-    if misfit[0, 0] > 0.02 and misfit[0, 0] > 5 * misfit[y, x] and recognize(sample) == "color":
+    if (origin := misplaced_origin(sample)) and recognize(sample) == "color":
+        x, y = origin
         raise InputError(
             f"{name} does not start on a whole tile, as after a crop or a flip, so its angles and colours would be "
-            f"misread. Give its first pixel's place on the sensor with --origin X,Y: {x},{y} and {(x + 2) % TILE},{y + 2} fit."
+            f"misread. Give its first pixel's place on the sensor with --origin X,Y: "
+            f"{x},{y} and {(x + 2) % TILE},{y + 2} fit."
         )
 
 
@@ -119,7 +120,8 @@ def bare_frame(array: Any, hints: Hints) -> RawFrame:
 class BareClip(Clip):
     def __init__(self, path: Path, stack: Stack, hints: Hints) -> None:
         self.path, self._stack, self._lock = path, stack, threading.Lock()
-        self._fixed_fps, self._form = hints.fps, None
+        self._fixed_fps = hints.fps
+        self._form: str | None = None
         with ExitStack() as on_failure:
             on_failure.callback(stack.close)
             samples = self._samples(FIRST_SAMPLES)

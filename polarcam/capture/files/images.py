@@ -73,7 +73,7 @@ def _picture(path: Path, _: Hints) -> Iterator[Pages]:
 def _array_pages(array: NDArray[Any], path: Path) -> Pages:
     has_channels = array.ndim >= 3 and array.shape[-1] in (1, 3)
     stack = array[None] if array.ndim - has_channels == 2 else array
-    if stack.ndim - has_channels != 3 or not len(stack):
+    if stack.ndim - has_channels != 3 or not len(stack) or stack.shape[2] == 3:
         raise InputError(
             f"{path} has the shape {array.shape}. A mosaic is (height, width), and a clip (frames, height, width)."
         )

@@ -15,7 +15,9 @@ Verdict = Literal["color", "mono", "bayer", "photograph", "featureless"]
 
 BLOCK = 32
 MOST_BLOCKS_PER_SIDE = 24
+LEAST_SHARE_OF_BLOCKS = 0.08
 PEAK_RATIO = 3
+MISFIT_RATIO = 1.35  # real sensors misfit by 0.01 to 0.04 under their true origin
 FAINTEST_PEAK = 0.001  # of the block's mean
 
 
@@ -23,7 +25,9 @@ def _blocks(mosaic: NDArray[Any]) -> Floats:
     """Tapered blocks from all over the frame, each starting on a whole tile and scaled to a mean near 1."""
     side = min(BLOCK, *mosaic.shape) // TILE * TILE
     tops, lefts = (
-        np.unique(np.linspace(0, length - side, min(length // side, MOST_BLOCKS_PER_SIDE)).astype(int) // TILE * TILE)
+        np.unique(
+            np.linspace(0, length - side, min(2 * length // side - 1, MOST_BLOCKS_PER_SIDE)).astype(int) // TILE * TILE
+        )
         for length in mosaic.shape
     )
     blocks = np.array([mosaic[top : top + side, left : left + side] for top in tops for left in lefts], np.float64)
@@ -34,17 +38,27 @@ def _blocks(mosaic: NDArray[Any]) -> Floats:
 
 def recognize(mosaic: NDArray[Any]) -> Verdict:
     blocks = _blocks(mosaic)
-    spectra, side = np.abs(np.fft.fft2(blocks)), blocks.shape[1]
-    quarter, half = side // 4, side // 2
+    waves, side = np.fft.fft2(blocks), blocks.shape[1]
+    spectra, quarter, half = np.abs(waves), side // 4, side // 2
+    # Filters keep their phase from block to block, so they survive a sum in which the scene cancels.
+    in_step = np.abs(waves.mean(axis=0, keepdims=True))
+
+    def standing_out(heights: Floats, row: int, column: int) -> Floats:
+        """The heights that stand clear of the frequencies beside them, else 0."""
+
+        def beside(down: int, across: int) -> Floats:
+            return np.mean(
+                [heights[:, (row + k * down) % side, (column + k * across) % side] for k in (-3, -2, 2, 3)], 0
+            )
+
+        # An edge makes a ridge, which is as high on two sides.
+        around = np.maximum.reduce([beside(*way) for way in ((0, 1), (1, 0), (1, 1), (1, -1))]) if side >= 16 else 0
+        height = heights[:, row, column]
+        return np.where(height > np.maximum(PEAK_RATIO * around, FAINTEST_PEAK), height, 0)
 
     def peak(row: int, column: int) -> float:
-        """Its height if it stands clear of the frequencies beside it, else 0."""
-        height = spectra[:, row, column].mean()
-        steps = ((0, 2), (0, -2), (2, 0), (-2, 0)) if side >= 16 else ()
-        beside = [spectra[:, (row + down) % side, (column + across) % side].mean() for down, across in steps]
-        # An edge makes a ridge, which is as high on two sides.
-        around = max(np.mean(beside[:2]), np.mean(beside[2:])) if beside else 0
-        return float(height) if height > max(PEAK_RATIO * around, FAINTEST_PEAK) else 0
+        in_blocks = np.quantile(standing_out(spectra, row, column), 1 - LEAST_SHARE_OF_BLOCKS, method="lower")
+        return float(max(in_blocks, standing_out(in_step, row, column)[0]))
 
     along_x, along_y, diagonal = peak(0, quarter), peak(quarter, 0), peak(quarter, quarter)
     if diagonal or (along_x and along_y):
@@ -61,11 +75,11 @@ def recognize(mosaic: NDArray[Any]) -> Verdict:
         np.median(spectra[:, 2:5, 2:5].mean(axis=(1, 2))),
         np.median(spectra[:, 10:15, 10:15].mean(axis=(1, 2))),
     )
-    return "photograph" if coarse > max(2 * fine, 2e-4) and len(blocks) >= 16 else "featureless"
+    return "photograph" if coarse > max(2 * fine, 2e-4) and len(blocks) >= 49 else "featureless"
 
 
-def misfit_by_origin(mosaic: NDArray[Any]) -> Floats:
-    """(4, 4): for each (y, x) origin, how far the colour mosaic's sites are from what any light would give.
+def misplaced_origin(mosaic: NDArray[Any]) -> tuple[int, int] | None:
+    """An (x, y) origin under which a colour mosaic fits what light can give far better than under (0, 0).
 
     Origins that differ by (2, 2) fit alike, because that only swaps red and blue.
     """
@@ -74,4 +88,6 @@ def misfit_by_origin(mosaic: NDArray[Any]) -> Floats:
     sites = blocks.reshape(-1, tiles, TILE, tiles, TILE).sum(axis=(1, 3)) * TILE**2
     unexplained = np.eye(TILE**2) - sites_from_stokes("color") @ stokes_from_sites("color")
     shifted = (np.roll(sites, origin, axis=(1, 2)).reshape(len(sites), -1) for origin in np.ndindex(TILE, TILE))
-    return np.reshape([np.abs(each @ unexplained.T).mean() for each in shifted], (TILE, TILE))
+    misfit = np.reshape([np.abs(each @ unexplained.T).mean() for each in shifted], (TILE, TILE))
+    y, x = divmod(int(misfit[:2].argmin()), TILE)
+    return (x, y) if misfit[0, 0] > max(0.012, MISFIT_RATIO * misfit[y, x]) else None

@@ -60,7 +60,8 @@ class ImageSequence:
                 if pages.shape != shape or pages.levels != self.levels:
                     raise InputError(
                         f"{path} ({pages.shape[1]} x {pages.shape[0]}) differs in size from {files[0].name} "
-                        f"({shape[1]} x {shape[0]}). Keep one size to a folder, or pick files with a pattern such as 'frame_*'."
+                        f"({shape[1]} x {shape[0]}). Keep one size to a folder, "
+                        "or pick files with a pattern such as 'frame_*'."
                     )
                 self._frames += [(path, page) for page in range(pages.count)]
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.capture.files.images import named_failures
+from polarcam.capture.files.levels import Levels
 from polarcam.core.errors import InputError
 from polarcam.core.frames import check_size
 
@@ -20,7 +21,7 @@ LONGEST_SKIP = 30  # frames decoded rather than sought
 
 class Video:
     kind = "video"
-    levels = None
+    levels: Levels | None = None
 
     def __init__(self, path: Path) -> None:
         self.files, self._resources = [path], ExitStack()

@@ -1,8 +1,10 @@
 """The `live` network: PolarVSR's stages, made cheap."""
 
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from polarcam.core.errors import InputError
 from polarcam.models.files import ModelFiles, Widths
 from polarcam.models.layers import Trunk
 from polarcam.models.live.decoder import Decoder
@@ -23,7 +25,10 @@ class LiveNetwork(nn.Module):
     @classmethod
     def load(cls, model: ModelFiles) -> "LiveNetwork":
         network = cls(model.widths)
-        network.load_state_dict(load_file(model.weights))
+        try:
+            network.load_state_dict(load_file(model.weights))
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise InputError(f"{model.weights} is missing, damaged, or of another network. Restore it.") from error
         return network.eval()
 
     def with_half_trunks(self) -> "LiveNetwork":

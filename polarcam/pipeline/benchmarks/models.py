@@ -1,0 +1,81 @@
+"""Each model's rate from raw bytes to Stokes, DoLP and AoP, beside polanalyser's."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import polanalyser
+
+from polarcam.capture.source import CameraSettings
+from polarcam.capture.synthetic import SyntheticCamera
+from polarcam.core.frames import RawFrame
+from polarcam.core.stokes import ANGLES_DEG
+from polarcam.pipeline.reconstruction import Options, Reconstructor
+
+WARM_UP_ROUNDS, LEAST_ROUNDS, LEAST_SECONDS = 4, 7, 1.0
+PATHS = (
+    Options("linear", scale=0.5),
+    Options("linear"),
+    Options("live"),
+    Options("live", interpolate=2),
+    Options("live", scale=2),
+)
+
+
+def _median_seconds(work: Callable[[], object]) -> float:
+    for _ in range(WARM_UP_ROUNDS):
+        work()
+    times: list[float] = []
+    while len(times) < LEAST_ROUNDS or sum(times) < LEAST_SECONDS:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def _polanalyser(raw: RawFrame) -> None:
+    planes = polanalyser.demosaicing(raw.mosaic, polanalyser.COLOR_PolarRGB)
+    stokes = polanalyser.calcLinearStokes(planes, np.radians(ANGLES_DEG))
+    polanalyser.cvtStokesToDoLP(stokes)
+    polanalyser.cvtStokesToAoLP(stokes)
+
+
+def _time_path(options: Options, frames: list[RawFrame]) -> tuple[str, float]:
+    ids = count()
+
+    def push() -> None:
+        index = next(ids)
+        for frame in reconstructor.push(replace(frames[index % 2], frame_id=index, timestamp_ns=index)):
+            _ = frame.dolp, frame.aop
+
+    with closing(Reconstructor(options)) as reconstructor:
+        seconds = _median_seconds(push) / options.interpolate
+        assert reconstructor.engine
+        return reconstructor.engine.backend, seconds
+
+
+def benchmark_models(size: tuple[int, int], backend: str) -> Iterator[dict[str, Any]]:
+    camera = SyntheticCamera(CameraSettings(fps=75), size)
+    frames = [frame for _ in range(2) if (frame := camera.grab(1))]
+    peer_s = _median_seconds(lambda: _polanalyser(frames[0]))
+
+    def row(path: str, backend: str, seconds: float) -> dict[str, Any]:
+        return {
+            "path": path,
+            "backend": backend,
+            "ms": 1e3 * seconds,
+            "fps": 1 / seconds,
+            "x_polanalyser": peer_s / seconds,
+        }
+
+    yield row("polanalyser", "cpu", peer_s)
+    for options in PATHS:
+        name = f"{options.model}, scale {options.scale:g}" + f", interpolate {options.interpolate}" * (
+            options.interpolate > 1
+        )
+        yield row(name, *_time_path(replace(options, backend=backend), frames))

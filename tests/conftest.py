@@ -1,0 +1,56 @@
+import os
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from fakes.pyspin import FakeCamera, FakeSdk
+from support import IN_NAMESPACE
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+if not IN_NAMESPACE:
+    collect_ignore = ["gige"]
+    hidden = str(Path(__file__).parent / "no_drivers")
+    sys.path.insert(0, hidden)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [hidden, os.environ.get("PYTHONPATH")]))
+
+
+@pytest.fixture(autouse=True)
+def no_thread_outlives_its_test():
+    yield
+    assert [thread.name for thread in threading.enumerate() if thread.name.startswith("polarcam")] == []
+
+
+@pytest.fixture
+def sdk(monkeypatch):
+    """PySpin with one colour camera, in a state that spoils measurements. Any misuse fails the test."""
+    fake = FakeSdk([FakeCamera()])
+    monkeypatch.setitem(sys.modules, "PySpin", fake)
+    yield fake
+    assert fake.violations == []
+    assert fake.instances == 0
+
+
+@pytest.fixture
+def cli(capsys):
+    from polarcam.app.cli import main
+
+    def run(*words):
+        status = main([str(word) for word in words])
+        run.out, run.err = capsys.readouterr()
+        return status
+
+    return run
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    from fakes.gpu import FakeGpu
+
+    fake = FakeGpu()
+    monkeypatch.setitem(sys.modules, "tensorrt", fake.tensorrt)
+    monkeypatch.setitem(sys.modules, "pycuda.driver", fake.driver)
+    monkeypatch.setattr("polarcam.engines.tensorrt_runner.build_apart", fake.build)
+    monkeypatch.setattr("polarcam.engines.tensorrt_build.user_cache_path", lambda _: tmp_path / "cache")
+    yield fake
+    assert (fake.depth, fake.memory) == (0, {})

@@ -1,0 +1,78 @@
+"""Runs only inside the loopback-only namespace that `test_gige.py` makes."""
+
+import signal
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from source_contract import REGION, SourceContract
+from support import assert_numbered, start, wait_until
+
+import polarcam
+
+SOURCE = "aravis:127.0.0.1"
+
+
+@pytest.fixture
+def server():
+    command = [sys.executable, Path(__file__).with_name("server.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
+        process.kill()
+
+
+class TestContract(SourceContract):
+    @pytest.fixture
+    def source_name(self, server):
+        return SOURCE
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_pixels_arrive_exactly(server, bits):
+    with polarcam.camera(SOURCE, roi=REGION, bits=bits, fps=50) as camera:
+        assert camera.info.nodes["GammaEnable"] is False
+        for frame in islice(camera, 3):
+            assert_numbered(frame)
+
+
+def test_the_network_is_searched_only_on_request(server):
+    with pytest.raises(polarcam.CameraError, match="No camera"):
+        polarcam.camera()
+    with polarcam.camera("aravis:GV7") as camera:
+        assert camera.info.serial == "GV7"
+
+
+def test_ids_go_on_past_the_16_bits_of_the_protocol(server):
+    with polarcam.camera(SOURCE, roi=(0, 0, 16, 16), fps=500) as camera:
+        ids = [frame.frame_id for frame in islice(camera, 200)]
+    assert ids[0] < 65535 < ids[-1]
+    assert ids[-1] - ids[0] == 199 + camera.lost_frames
+
+
+def test_lost_packets_cost_whole_frames_and_are_counted(server, cli, tmp_path):
+    print(0.02, file=server.stdin)
+    server.stdout.readline()
+    assert (
+        cli("record", tmp_path / "a.mcap", "--source", SOURCE, "--roi", "0,0,128,128", "--fps", 50, "--frames", 40) == 1
+    )
+    with polarcam.open(tmp_path / "a.mcap") as clip:
+        before_first = clip.read_with_losses(0)[1].total
+        assert clip.losses.camera - before_first == clip[-1].frame_id - clip[0].frame_id - 39 > 0
+        for frame in clip:
+            if frame.frame_id <= 65535:
+                assert_numbered(frame)
+
+
+def test_a_killed_server_leaves_a_finished_recording(server, tmp_path):
+    path = tmp_path / "a.mcap"
+    with start("record", path, "--source", SOURCE, "--roi", "0,0,64,64", "--fps", 50) as recorder:
+        wait_until(lambda: path.exists() and path.stat().st_size > 100_000)
+        server.send_signal(signal.SIGKILL)
+        assert "stopped answering" in recorder.communicate(timeout=60)[1]
+    assert recorder.returncode == 1
+    with polarcam.open(path) as clip:
+        assert clip.details()["finished"]
+        assert len(list(clip)) >= 19

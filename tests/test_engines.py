@@ -1,0 +1,112 @@
+"""The contract of every engine, then what is particular to each."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import FIXTURES, synthetic_frames, uniform
+
+from polarcam import Layout, RawFrame
+from polarcam.core import mosaic, stokes
+from polarcam.engines import cpu
+from polarcam.engines.agreement import disagreement
+from polarcam.engines.engine import Job
+from polarcam.engines.network import NetworkEngine
+from polarcam.engines.selection import open_engine
+from polarcam.models.files import find_model
+
+ENGINES = [("linear", "cpu"), ("live", "cpu"), ("live", "torch"), ("live", "tensorrt")]
+ODD_JOB = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)
+
+
+def exact(scene, origin=(0, 0)):
+    return RawFrame(mosaic.sample(scene)[origin[1] :, origin[0] :], Layout(bits=16, white_level=1, origin=origin))
+
+
+@pytest.mark.parametrize(("model", "backend"), ENGINES)
+class TestContract:
+    def test_uniform_light_reads_true_at_any_size_time_and_phase(self, gpu, model, backend):
+        random = np.random.default_rng(0)
+        with closing(open_engine(model, backend, ODD_JOB)) as engine:
+            for _ in range(5):
+                scene = uniform(random.random(), random.uniform(0, 180), random.uniform(0.02, 0.5, 3), (78, 103))
+                encoded = engine.encode(exact(scene, origin=(2, 1)))
+                for result in (engine.still(encoded), next(engine.between(encoded, encoded, [random.random()]))[0]):
+                    assert (result.shape, result.dtype) == ((116, 152, 3, 3), np.float32)
+                    assert np.abs(result - scene[0, 0]).max() < 1e-4
+
+    def test_frames_between_follow_the_motion_and_stay_the_callers(self, gpu, model, backend):
+        camera, frames = synthetic_frames(2, fps=6, bits=12)
+        with closing(open_engine(model, backend, Job.of(frames[0], 1, interpolating=True))) as engine:
+            first, second = map(engine.encode, frames)
+            ends = engine.still(first), engine.still(second)
+            made = [result for result, _ in engine.between(first, second, [0.3, 0.7])]
+        ball = np.s_[20:66, 76:122]
+        for time, result in zip((0.3, 0.7), made, strict=True):
+            truth, blend = camera.truth(round(time * frames[1].timestamp_ns)), (1 - time) * ends[0] + time * ends[1]
+            assert np.abs(result - truth)[ball].mean() < 0.85 * np.abs(blend - truth)[ball].mean()
+
+    def test_black_white_and_noise_give_finite_values(self, gpu, model, backend):
+        random = np.random.default_rng(0)
+        mosaics = np.zeros((64, 64)), np.full((64, 64), 255), 255 * (random.random((64, 64)) > 0.97)
+        frames = [RawFrame(each.astype(np.uint8), Layout(black_level=4)) for each in mosaics]
+        with closing(open_engine(model, backend, Job.of(frames[0], 4, interpolating=True))) as engine:
+            encoded = [engine.encode(frame) for frame in frames]
+            for first, second in zip(encoded, encoded[1:] + encoded[:1], strict=True):
+                assert np.isfinite(engine.still(first)).all()
+                assert np.isfinite(next(engine.between(first, second, [0.5]))[0]).all()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "tensorrt"])
+def test_back_ends_agree_with_pytorch(gpu, backend):
+    with closing(open_engine("live", backend, ODD_JOB)) as engine:
+        assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
+
+
+def test_a_cpu_without_bfloat16_agrees_too(monkeypatch):
+    monkeypatch.setattr(cpu.openvino.Core, "get_property", lambda *_: ["FP32"])
+    engine = NetworkEngine("live", cpu.CpuRunner(find_model("live")), ODD_JOB)
+    assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
+
+
+@pytest.mark.parametrize("model", ["linear", "live"])
+@pytest.mark.parametrize("scale", [0.25, 0.5, 0.7, 1, 1.37, 2])
+def test_output_pixels_are_centred_as_the_convention_says(model, scale):
+    def ramp(x, y):
+        return stokes.from_polarization((0.2 + 0.002 * x + 0.001 * y[:, None])[..., None].repeat(3, axis=2), 0, 0)
+
+    raw = exact(ramp(np.arange(98), np.arange(90)))
+    engine = open_engine(model, "cpu", Job.of(raw, scale, interpolating=False))
+    x, y = ((np.arange(round(scale * length)) + 0.5) / scale - 0.5 for length in (98, 90))
+    inner = np.s_[round(24 * scale) : -round(24 * scale)]
+    error = (engine.still(engine.encode(raw)) - ramp(x, y))[inner, inner, :, 0]
+    assert abs(error.mean()) < 0.1 * 2 * 0.003  # a tenth of a pixel
+
+
+def test_folded_filters_equal_shrinking_afterwards():
+    raw = synthetic_frames(1)[1][0]
+    job = Job.of(raw, 1, interpolating=False)
+    full, half = (
+        engine.still(engine.encode(raw))
+        for engine in (open_engine("linear", "cpu", replace(job, scale=scale)) for scale in (1, 0.5))
+    )
+    np.testing.assert_allclose(half, full.reshape(80, 2, 96, 2, 3, 3).mean(axis=(1, 3)), atol=1e-5)
+
+
+def test_a_model_of_format_1_still_runs(tmp_path):
+    shutil.unpack_archive(FIXTURES / "model-v1.zip", tmp_path)
+    job = Job("color", (64, 64), scale=2, interpolating=True)
+    old = str(tmp_path)
+    assert disagreement(open_engine(old, "cpu", job), open_engine(old, "torch", job)) is None
+
+
+def test_processing_loads_neither_pytorch_nor_telemetry():
+    code = (
+        "import sys, numpy, polarcam; polarcam.reconstruct(numpy.zeros((8, 8), 'u1'));"
+        "assert not any(sys.modules.get(name) for name in ('torch', 'onnx', 'PyQt6', 'openvino_telemetry'))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

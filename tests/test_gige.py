@@ -1,0 +1,34 @@
+import ctypes.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support import ROOT, require
+
+DEBIAN_GI = Path("/usr/lib/python3/dist-packages/gi")
+
+
+def test_aravis_over_real_gige_vision(tmp_path):
+    version = f"{sys.version_info.major}{sys.version_info.minor}"
+    require(list(DEBIAN_GI.glob(f"_gi.cpython-{version}*")), "Debian's python3-gi for this version of Python")
+    require(
+        ctypes.util.find_library("aravis-0.8") and shutil.which("ip") and os.geteuid() == 0, "Aravis, iproute2 and root"
+    )
+    (tmp_path / "gi").symlink_to(DEBIAN_GI)
+    environment = os.environ | {"POLARCAM_TEST_NAMESPACE": "1", "PYTHONPATH": f"{tmp_path}:{ROOT / 'tests'}"}
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:pytest-qt",
+        "-p",
+        "no:cacheprovider",
+        ROOT / "tests" / "gige",
+    ]
+    result = subprocess.run(isolated + tests, env=environment, capture_output=True, text=True, timeout=200, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,64 @@
+import json
+import re
+
+import pytest
+
+from polarcam.capture import usb
+from polarcam.pipeline import diagnosis
+from polarcam.pipeline.benchmarks import models, recording
+
+
+@pytest.fixture
+def doctor(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(diagnosis, "STREAM_TEST_S", 0.1)
+    monkeypatch.setattr(diagnosis, "DISK_TEST_BYTES", 1)
+    monkeypatch.setattr(diagnosis, "SELF_TEST_JOB", diagnosis.Job("color", (64, 64)))
+    monkeypatch.setattr(usb, "USB_DEVICES", tmp_path)
+
+    def run(*words):
+        status = cli("doctor", "--folder", tmp_path, *words)
+        return status, {line[8:25].strip(): (line[:8].strip(), line[25:]) for line in cli.out.splitlines()}
+
+    return run
+
+
+def test_doctor_on_a_bare_machine_says_what_to_install(doctor, tmp_path):
+    status, findings = doctor()
+    assert (status, findings["Camera"][0], findings["CPU back end"][0]) == (0, "absent", "ok")
+    assert "Spinnaker SDK" in findings["Spinnaker SDK"][1]
+    assert re.search(r"\d+ MB/s", findings["Disk"][1])
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_doctor_streams_from_a_camera(doctor):
+    status, findings = doctor("--source", "synthetic:192x160")
+    assert (status, findings["Stream"][0], findings["Mosaic"][0]) == (0, "ok", "ok")
+
+
+def test_doctor_finds_a_slow_link_a_low_limit_and_lost_frames(doctor, sdk, tmp_path, monkeypatch):
+    monkeypatch.setattr(usb, "USBFS_MEMORY", tmp_path / "limit")
+    (tmp_path / "2-1").mkdir()
+    for name, text in {"limit": "16", "2-1/idVendor": "1e10\n", "2-1/speed": "480\n"}.items():
+        (tmp_path / name).write_text(text)
+    sdk.cameras[0].script.extend([0, 50])
+    status, findings = doctor()
+    assert (status, findings["Camera"][0]) == (1, "ok")
+    assert [findings[name][0] for name in ("USB memory", "USB link", "Stream")] == ["FAILED"] * 3
+
+
+def test_doctor_tries_tensorrt(doctor, gpu, monkeypatch):
+    monkeypatch.setattr(diagnosis, "has_nvidia_driver", lambda: True)
+    gpu.tensorrt.__spec__, gpu.distortion = "present", 1.1
+    status, findings = doctor()
+    assert (status, findings["TensorRT"][0], "differs" in findings["TensorRT"][1]) == (1, "FAILED", True)
+
+
+def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(recording, "SEEK_FRAMES", 50)
+    assert cli("bench", "all", "--size", "64x64", "--seconds", 0.2, "--folder", tmp_path, "--json") == 0
+    results = json.loads(cli.out)
+    peer, *paths = results["models"]
+    assert [row["x_polanalyser"] for row in paths] == pytest.approx([row["fps"] / peer["fps"] for row in paths])
+    assert [(row["writer"], row["lost"]) for row in results["recorder"]] == [("polarcam", 0), ("plain append", 0)]
+    assert list(tmp_path.iterdir()) == []
