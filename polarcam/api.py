@@ -6,10 +6,10 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from polarcam.capture.clip import Clip, Hints
@@ -93,14 +93,19 @@ def stream(
     backend: str = "auto",
 ) -> Iterator[PolarFrame]:
     """Reconstructs a clip, a camera or any other frames in order. N frames give (N - 1) * interpolate + 1."""
-    from polarcam.capture.files.bare import DEFAULT_FPS, bare_frame
+    from polarcam.capture.files.bare import DEFAULT_FPS, bare_frame, check_white_level, one_channel
     from polarcam.pipeline.reconstruction import Options, Reconstructor
 
     with closing(Reconstructor(Options(os.fspath(model), backend, scale, interpolate))) as reconstructor:
-        for index, raw in enumerate(frames):
-            if not isinstance(raw, RawFrame):
-                raw = replace(bare_frame(raw, Hints()), frame_id=index, timestamp_ns=round(index * 1e9 / DEFAULT_FPS))
-            yield from reconstructor.push(raw)
+        layout = None
+        for index, frame in enumerate(frames):
+            if isinstance(frame, RawFrame):
+                yield from reconstructor.push(frame)
+            else:
+                layout = layout or bare_frame(frame, Hints()).layout
+                mosaic = one_channel(np.asarray(frame), f"Array {index}")
+                check_white_level(mosaic, layout, f"Array {index}")
+                yield from reconstructor.push(RawFrame(mosaic, layout, index, round(index * 1e9 / DEFAULT_FPS)))
 
 
 class Camera:

@@ -19,9 +19,9 @@ def open_input(arguments: Namespace) -> Clip:
 
 def camera_settings(arguments: Namespace) -> CameraSettings:
     values = {field.name: getattr(arguments, field.name) for field in fields(CameraSettings)}
-    return CameraSettings(
-        **values | {"exposure_us": None if arguments.exposure_us == "auto" else arguments.exposure_us}
-    )
+    if arguments.exposure_us == "auto":
+        del values["exposure_us"]
+    return CameraSettings(**values)
 
 
 def open_source(arguments: Namespace, name: str) -> Source:

@@ -73,7 +73,7 @@ def upsample_loss(network: LiveNetwork, bank: Floats, random: np.random.Generato
         for scene in scenes
     ]
     with torch.no_grad():
-        raws = [capture(scene, random) for scene in shrunk]
+        raws = [capture(np.asarray(scene, np.float32), random) for scene in shrunk]
         grey = network.encoder(_packed(_tensor(raws, network))).mean(dim=3, keepdim=True)
     at = _tensor(output_coordinates(sensor_side, side / sensor_side), network)
     parts = network.upsampler(grey, at, at, at.new_tensor([sensor_side / side]))

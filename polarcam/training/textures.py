@@ -25,7 +25,7 @@ def load_photos(folder: Path) -> list[Floats]:
     paths = sorted(path for path in folder.glob("*") if path.suffix.lower() in PHOTO_SUFFIXES)
     if not paths:
         raise InputError(f"{folder} holds no photographs. Give --textures a folder of PNG or JPEG files.")
-    photos = []
+    photos: list[Floats] = []
     for path in paths:
         pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR) if path.stat().st_size else None
         if pixels is None:
@@ -33,7 +33,9 @@ def load_photos(folder: Path) -> list[Floats]:
         srgb = pixels[..., ::-1].astype(np.float32) / 255
         linear = np.where(srgb > 0.04045, ((srgb + 0.055) / 1.055) ** 2.4, srgb / 12.92)
         shrink = min(1.0, LARGEST_PHOTO_SIDE / max(linear.shape))
-        photos.append(cv2.resize(linear, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA))
+        photos.append(
+            np.asarray(cv2.resize(linear, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA), np.float32)
+        )
     return photos
 
 

@@ -43,7 +43,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    check_size(*arguments.size, "--size")
+    check_size(arguments.size[0], arguments.size[1], "--size")
     log.info("Frames of %d x %d, on %s cores.", *arguments.size, os.cpu_count())
     results = {}
     for name in BENCHMARKS if arguments.benchmark == "all" else [arguments.benchmark]:

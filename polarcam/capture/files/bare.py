@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,8 +20,9 @@ from polarcam.core.mosaic import TILE, Sensor
 log = logging.getLogger(__name__)
 
 DEFAULT_FPS = 30.0
-FIRST_SAMPLES, MOST_SAMPLES = 3, 16
+FIRST_SAMPLES, MOST_SAMPLES = 3, 64
 LOSSY_GREY_TOLERANCE = 2
+DEEP_WHITE = 60_000  # above this, the data fill their words
 
 
 class Stack(Protocol):
@@ -109,6 +110,16 @@ def find_layout(
     )
 
 
+def check_white_level(mosaic: NDArray[Any], layout: Layout, name: str) -> None:
+    """A depth that was judged on other frames must hold for this one."""
+    white = layout.white_level
+    if white < DEEP_WHITE and mosaic.itemsize > 1 and mosaic.max() > max(white, LARGEST_FRACTION):
+        raise InputError(
+            f"{name} has values up to {mosaic.max()}, above the white level of {white:g} that the other frames "
+            "suggest. Give the depth with --bits."
+        )
+
+
 def bare_frame(array: Any, hints: Hints) -> RawFrame:
     mosaic = one_channel(np.asarray(array), "The array")
     return RawFrame(
@@ -124,10 +135,12 @@ class BareClip(Clip):
         self._form: str | None = None
         with ExitStack() as on_failure:
             on_failure.callback(stack.close)
-            samples = self._samples(FIRST_SAMPLES)
+            if not (samples := list(self._samples(FIRST_SAMPLES))):
+                raise InputError(f"{path} is damaged: none of the frames tried can be read.")
             levels = stack.levels or find_levels(samples, hints.bits, stack.name(0))
-            if not stack.levels and samples[0].itemsize > 1 and levels.white < 60_000 and len(self) > FIRST_SAMPLES:
-                levels = find_levels(self._samples(MOST_SAMPLES), hints.bits, stack.name(0))  # dark frames can mislead
+            if not stack.levels and samples[0].itemsize > 1 and levels.white < DEEP_WHITE and len(self) > FIRST_SAMPLES:
+                brightest = max(self._samples(MOST_SAMPLES), key=np.max)  # dark frames look like shallower data
+                levels = find_levels([*samples, brightest], hints.bits, stack.name(0))
             self._layout, self._assumed = find_layout(samples, hints, levels, stack.name(0), strict=True)
             self._find_rate()
             on_failure.pop_all()
@@ -137,14 +150,10 @@ class BareClip(Clip):
                 "%s is compressed with loss, which shifts AoP by several degrees. Do not measure with it.", path
             )
 
-    def _samples(self, count: int) -> list[NDArray[Any]]:
-        samples = []
+    def _samples(self, count: int) -> Iterator[NDArray[Any]]:
         for index in np.unique(np.linspace(0, len(self) - 1, count).astype(int)):
             with suppress(DamagedFrameError):
-                samples.append(self._mosaic(int(index)))
-        if not samples:
-            raise InputError(f"{self.path} is damaged: none of the frames tried can be read.")
-        return samples
+                yield self._mosaic(int(index))
 
     def _find_rate(self) -> None:
         first = last = None
@@ -171,12 +180,7 @@ class BareClip(Clip):
         with self._lock:
             mosaic = self._mosaic(index)
             timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self._stack.timestamp_ns(index)
-        white = self._layout.white_level
-        if white < 60_000 and mosaic.itemsize > 1 and mosaic.max() > max(white, LARGEST_FRACTION):
-            raise InputError(
-                f"{self._stack.name(index)} has values up to {mosaic.max()}, above the white level of {white:g} "
-                "that its other frames suggest. Give the depth with --bits."
-            )
+        check_white_level(mosaic, self._layout, self._stack.name(index))
         return RawFrame(mosaic, self._layout, index, timestamp_ns or 0)
 
     def __len__(self) -> int:

@@ -60,8 +60,11 @@ def recognize(mosaic: NDArray[Any]) -> Verdict:
         in_blocks = np.quantile(standing_out(spectra, row, column), 1 - LEAST_SHARE_OF_BLOCKS, method="lower")
         return float(max(in_blocks, standing_out(in_step, row, column)[0]))
 
-    along_x, along_y, diagonal = peak(0, quarter), peak(quarter, 0), peak(quarter, quarter)
-    if diagonal or (along_x and along_y):
+    # Red against blue shows along both axes. Green against both shows on the diagonal, as does fine weave, so
+    # there the phase must hold too.
+    if (peak(0, quarter) and peak(quarter, 0)) or (
+        standing_out(in_step, quarter, quarter)[0] > 0.5 * spectra[:, quarter, quarter].mean()
+    ):
         return "color"
     # No polarizers can make I0 + I90 differ from I45 + I135. The greens of a Bayer filter do.
     polarized, impossible = max(peak(0, half), peak(half, 0)), peak(half, half)

@@ -1,0 +1,33 @@
+import re
+import shlex
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL))
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(examples("docs/python.md", "python"), {})
+    assert len(capsys.readouterr().out.splitlines()) == 1 + 13
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+def test_the_shell_examples_run(cli, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    commands = [shlex.split(line, comments=True) for line in examples(page, "sh").splitlines()]
+    commands = [words[1:] for words in commands if words[0] == "polarcam" and words[1] != "replay"]
+    assert commands
+    for words in commands:
+        assert cli(*words) == 0, cli.err
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
