@@ -5,17 +5,16 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.frame_stream import FrameStream
 from polarcam.capture.source import CameraInfo, CameraSettings, Region, Source
-from polarcam.core.errors import InputError, PolarcamError
+from polarcam.core.errors import PolarcamError
 from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.mosaic import Sensor
 
@@ -69,14 +68,11 @@ def reconstruct(
     origin: tuple[int, int] | None = None,
 ) -> PolarFrame:
     """One frame. The last four keywords describe a bare array."""
-    from polarcam.capture.files.bare import bare_frame
+    from polarcam.capture.files.bare import ArrayReader
     from polarcam.pipeline.reconstruction import Options
 
-    options, hints = Options(os.fspath(model), backend, scale), Hints(sensor, bits, black_level, origin=origin)
-    if not isinstance(raw, RawFrame):
-        raw = bare_frame(raw, hints)
-    elif hints != Hints():
-        raise InputError("A RawFrame has its own layout. Give sensor, bits, black_level and origin to polarcam.open.")
+    options = Options(os.fspath(model), backend, scale)
+    raw = ArrayReader(Hints(sensor, bits, black_level, origin=origin)).frame(raw)
     if not hasattr(_per_thread, "kept") or _per_thread.kept.reconstructor.options != options:
         _per_thread.kept = _KeptEngine(options)
     frame: PolarFrame
@@ -91,21 +87,19 @@ def stream(
     scale: float = 1,
     interpolate: int = 1,
     backend: str = "auto",
+    sensor: Sensor | None = None,
+    bits: int | None = None,
+    black_level: float | None = None,
+    origin: tuple[int, int] | None = None,
 ) -> Iterator[PolarFrame]:
     """Reconstructs a clip, a camera or any other frames in order. N frames give (N - 1) * interpolate + 1."""
-    from polarcam.capture.files.bare import DEFAULT_FPS, bare_frame, check_white_level, one_channel
+    from polarcam.capture.files.bare import ArrayReader
     from polarcam.pipeline.reconstruction import Options, Reconstructor
 
     with closing(Reconstructor(Options(os.fspath(model), backend, scale, interpolate))) as reconstructor:
-        layout = None
-        for index, frame in enumerate(frames):
-            if isinstance(frame, RawFrame):
-                yield from reconstructor.push(frame)
-            else:
-                layout = layout or bare_frame(frame, Hints()).layout
-                mosaic = one_channel(np.asarray(frame), f"Array {index}")
-                check_white_level(mosaic, layout, f"Array {index}")
-                yield from reconstructor.push(RawFrame(mosaic, layout, index, round(index * 1e9 / DEFAULT_FPS)))
+        reader = ArrayReader(Hints(sensor, bits, black_level, origin=origin))
+        for frame in frames:
+            yield from reconstructor.push(reader.frame(frame))
 
 
 class Camera:
@@ -156,7 +150,7 @@ def camera(
     source: str = "auto",
     *,
     fps: float | None = None,
-    exposure_us: float | None = None,
+    exposure_us: float | Literal["auto"] | None = None,
     gain_db: float | None = None,
     roi: Region | None = None,
     bits: int = 8,
@@ -167,9 +161,15 @@ def camera(
     """Opens a camera. `source` is as for `--source`, and `auto` never gives the synthetic one."""
     from polarcam.capture.cameras import open_camera
 
-    return Camera(
-        open_camera(source, CameraSettings(fps, exposure_us, gain_db, roi, bits, sensor, black_level, trigger))
-    )
+    fixed_us = None if exposure_us == "auto" else exposure_us
+    settings = CameraSettings(fps, fixed_us, gain_db, roi, int(bits), sensor, float(black_level), trigger)
+    with ExitStack() as on_failure:
+        opened = on_failure.enter_context(Camera(open_camera(source, settings)))
+        if exposure_us == "auto":
+            opened.meter()
+            log.info("Metered an exposure of %.0f us.", opened.info.exposure_us)
+        on_failure.pop_all()
+    return opened
 
 
 def record(
@@ -182,6 +182,8 @@ def record(
         try:
             while recorder.accepting:
                 recorder.on_frame(camera._stream.next(0.1), camera.lost_frames)
+        except KeyboardInterrupt:
+            pass
         except PolarcamError as error:
             recorder.stop(str(error))
             raise

@@ -235,6 +235,9 @@ BAD = {
     "absurd.tif": (absurd_tiff, "limit"),
     "nan.npy": (lambda path: np.save(path, np.full((8, 8), np.nan)), "NaN"),
     "stokes.npy": (lambda path: np.save(path, uniform()), "shape"),
+    "last.npy": (lambda path: np.save(path, np.dstack([BYTES[0]] * 20)), "first axis"),
+    "inverted.tif": (lambda path: tifffile.imwrite(path, BYTES[0], photometric="miniswhite"), "inverted"),
+    "cut.mkv": (cut(lambda path: write_video(path, [BYTES[0]] * 30, "ffv1", "gray")), "cut short"),
     "notes.txt": (lambda path: path.write_text("x"), "not a kind of file"),
     "missing.png": (lambda path: None, "does not exist"),
     "empty": (lambda path: path.mkdir(), "no frames"),
@@ -266,3 +269,56 @@ def test_real_water_has_the_aop_that_physics_gives():
     for column, expected in ((200, 6), (1500, -1), (2200, -7)):
         _, s1, s2 = water[:, column - 150 : column + 150].mean(axis=(0, 1, 2), dtype=float)
         assert aop_error_deg(np.arctan2(s2, s1) / 2, expected) < 1.5
+
+
+@pytest.mark.parametrize("pattern", ["{scene:03}_{angle}.png", "pol{angle}/{scene:03}.png"])
+def test_scene_numbers_are_not_taken_for_angles(tmp_path, pattern):
+    for angle in (0, 45, 90, 135):
+        for scene in range(137):
+            picture(tmp_path / pattern.format(scene=scene, angle=angle), np.full((4, 4), angle + 9, np.uint8))
+    with polarcam.open(tmp_path) as clip:
+        assert [frame.mosaic[:2, :2].tolist() for frame in clip] == [[[99, 54], [144, 9]]] * 137
+    (tmp_path / pattern.format(scene=7, angle=90)).unlink()
+    with pytest.raises(polarcam.InputError, match="lacks 90"):
+        polarcam.open(tmp_path)
+
+
+def test_mosaics_of_a_polarizer_at_the_four_angles_stay_four_frames(tmp_path):
+    for angle in (0, 45, 90, 135):
+        picture(tmp_path / f"polarizer_{angle}.png", counts(uniform(0.95, angle)))
+    assert len(read(tmp_path)) == 4
+
+
+def test_decimal_names_are_times_and_an_unnumbered_dark_is_no_frame(tmp_path, caplog):
+    for name, each in zip(("13.0.png", "13.05.png", "13.1.png", "dark.png"), [*TOP, TOP[0] // 64], strict=True):
+        picture(tmp_path / name, each)
+    assert np.array_equal(read(tmp_path), TOP / 65520)
+    assert "dark.png" in caplog.text
+
+
+def test_a_pgm_keeps_its_counts(tmp_path):
+    SINGLE["4095.pgm"](tmp_path / "a.pgm")
+    with polarcam.open(tmp_path / "a.pgm") as clip:
+        assert np.array_equal(clip[0].mosaic, BOTTOM[0])
+
+
+@pytest.mark.parametrize("white", [255, 1022, 1023, 4095, 16383])
+def test_clipping_is_marked_at_any_depth_in_a_word(white):
+    clipped = np.minimum(TOP[0] / 30_000 * white, white).astype(np.uint16)
+    assert not polarcam.reconstruct(clipped, model="linear").valid[clipped == white].any()
+
+
+@pytest.mark.parametrize("order", ["<u2", ">u2"])
+def test_headerless_words_are_not_taken_for_packed_frames(tmp_path, order):
+    frames = np.stack([frame.mosaic for frame in synthetic_frames(3, (640, 512), bits=12)[1]])
+    (frames >> 4).astype(order).tofile(tmp_path / "a.raw")
+    assert np.array_equal(read(tmp_path / "a.raw", size=(640, 512), bits=12), frames / 65520)
+    with pytest.raises(polarcam.InputError, match="--size 640x512"):
+        polarcam.open(tmp_path / "a.raw", size=(512, 640), bits=12)
+
+
+def test_a_frame_does_not_change_when_its_array_is_reused():
+    buffer = np.full((16, 16), 255, np.uint8)
+    frame = polarcam.reconstruct(buffer, model="linear")
+    buffer[:] = 100
+    assert not frame.valid.any()

@@ -160,3 +160,8 @@ def test_a_polarizer_turning_through_zero_is_interpolated_the_short_way():
     middle = list(polarcam.stream([counts(uniform(0.8, angle), 65535) for angle in (175, 5)], interpolate=2))[1]
     assert aop_error_deg(middle.aop[32, 32], 0).max() < 1
     assert middle.dolp[32, 32] == pytest.approx(0.8, abs=0.015)
+
+
+def test_a_gap_that_shows_only_in_time_is_not_bridged():
+    *_, before, held, _, _ = polarcam.stream([*FRAMES[:2], replace(FRAMES[2], timestamp_ns=2 * 10**9)], interpolate=3)
+    assert np.array_equal(held.stokes, before.stokes)

@@ -165,3 +165,10 @@ def test_a_recording_compressed_by_another_tool_reads_the_same(recording, tmp_pa
         assert clip.losses == Losses(2, 1)
         for read, written in zip(clip, FRAMES, strict=True):
             assert_same(read, written)
+
+
+def test_frames_outlive_a_wiped_beginning(recording):
+    recording.write_bytes(bytes(form.FRAMES_AT) + recording.read_bytes()[form.FRAMES_AT :])
+    with polarcam.open(recording) as clip:
+        for read, written in zip(clip, FRAMES, strict=True):
+            assert_same(read, written)

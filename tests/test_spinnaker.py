@@ -176,3 +176,16 @@ def test_record_never_falls_back_to_the_synthetic_camera(cli, tmp_path):
     assert cli("record", tmp_path / "a.mcap", "--frames", 1) == 1
     assert "Spinnaker SDK" in cli.err
     assert not (tmp_path / "a.mcap").exists()
+
+
+def test_a_camera_that_will_not_start_costs_no_old_recording_and_leaves_no_new_one(sdk, cli, tmp_path):
+    (tmp_path / "old.mcap").write_text("precious")
+    sdk.cameras[0].refuses_to_start = True
+    assert [cli("record", tmp_path / name, "--force", *SMALL) for name in ("old.mcap", "new.mcap")] == [1, 1]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_seconds_end_a_recording_whose_trigger_stops(sdk, cli, tmp_path):
+    sdk.cameras[0].triggers = 2
+    assert cli("record", tmp_path / "a.mcap", "--trigger", "line0", "--seconds", 1, *SMALL) == 0
+    assert "2 frames in" in cli.err

@@ -59,6 +59,10 @@ class Clip(ABC):
     def files(self) -> list[Path]:
         return [self.path]
 
+    @property
+    def has_checksums(self) -> bool:
+        return True
+
     @overload
     def __getitem__(self, index: int) -> RawFrame: ...
 

@@ -1,10 +1,13 @@
 """Reads a source and keeps the exact account of what it lost."""
 
+import logging
 import time
 
 from polarcam.capture.source import Incomplete, Source
 from polarcam.core.errors import CameraError
 from polarcam.core.frames import RawFrame
+
+log = logging.getLogger(__name__)
 
 LONGEST_SILENCE_S = 5.0
 
@@ -29,6 +32,12 @@ class FrameStream:
         if isinstance(frame, RawFrame):
             # An incomplete frame also leaves a gap in the ids, and must count once.
             gap = 0 if self._last_id is None else frame.frame_id - self._last_id - 1
+            if gap < 0:
+                log.warning(
+                    "The frame ids went from %d back to %d, so a loss there cannot be counted.",
+                    self._last_id,
+                    frame.frame_id,
+                )
             self._settled, self._pending = self._settled + max(gap, self._pending), 0
             self._last_id, self._silent_s, self._timed_out = frame.frame_id, 0, False
             self.frames += 1

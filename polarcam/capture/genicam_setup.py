@@ -92,8 +92,8 @@ class Setup:
     def _insist_for_each(self, selector: str, entries: tuple[str, ...], name: str, value: Any) -> None:
         offered = [entry for entry in entries if self.nodes.offers(selector, entry)]
         for entry in offered:
-            if self._try(selector, entry) == entry:
-                self._insist(name, value, entry)
+            self._insist(selector, entry)
+            self._insist(name, value, entry)
         self._insist(name, value)
 
     def _choose_format(self, settings: CameraSettings, model: str) -> Sensor:
@@ -193,7 +193,8 @@ class Setup:
                 raise InputError(f"This camera has no '{settings.trigger}' trigger. Choose another with --trigger.")
             self._insist("TriggerSelector", "FrameStart")
             self._insist("TriggerSource", settings.trigger.capitalize())
-            self._try("TriggerActivation", "RisingEdge")
+            if settings.trigger != "software":
+                self._insist("TriggerActivation", "RisingEdge")
             self._try("TriggerOverlap", "ReadOut")  # else a trigger during readout is ignored, with no gap in the ids
             self._insist("TriggerMode", "On")
 

@@ -56,15 +56,17 @@ def _open_file(path: Path, hints: Hints) -> Clip:
 
 def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
     images = image_files(found)
+    clips = [file for file in found if file.suffix.lower() in (".mcap", *CONTAINERS) and not file.name.startswith(".")]
+    if images and clips:
+        log.warning("Reading the images in %s. To read %s instead, name it.", path, min(clips).name)
     in_subfolders = (
         [] if images else image_files([file for folder in found if folder.is_dir() for file in folder.iterdir()])
     )
-    if sets := find_angle_sets(images or in_subfolders, root):
+    if sets := find_angle_sets(images or in_subfolders, root, hints):
         stack = AngleSets(sets, hints)
         return BareClip(path, stack, replace(hints, sensor=stack.sensor, origin=(0, 0)))
     if images:
         return BareClip(path, ImageSequence(frame_files(images), hints), hints)
-    clips = [file for file in found if file.suffix.lower() in (".mcap", *CONTAINERS) and not file.name.startswith(".")]
     if len(clips) == 1:  # as in the folder that `ros2 bag record` makes
         return _open_file(clips[0], hints)
     if clips:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def snapped(asked: Region | None, sensor_size: tuple[int, int], increments: Region = (1, 1, 1, 1)) -> Region:
     """Rounds down to whole tiles: any other offset would relabel the angles and colours without a sign."""
-    region = asked or (0, 0, *sensor_size)
+    region = [int(value) for value in asked or (0, 0, *sensor_size)]
     x, y, width, height = (value - value % math.lcm(step, TILE) for value, step in zip(region, increments, strict=True))
     words = ",".join(map(str, region))
     if min(x, y) < 0 or region[0] + region[2] > sensor_size[0] or region[1] + region[3] > sensor_size[1]:

@@ -32,6 +32,8 @@ class CameraSettings:
         for what, value in (("frame rate", self.fps), ("exposure", self.exposure_us)):
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"The {what} must be above 0, not {value:g}.")
+        if self.sensor not in (None, "color", "mono"):
+            raise InputError(f"The sensor must be color or mono, not '{self.sensor}'.")
         if self.bits not in BIT_DEPTHS:
             raise InputError(f"The bit depth must be 8, 10, 12 or 16, not {self.bits}.")
         if self.trigger not in TRIGGERS:

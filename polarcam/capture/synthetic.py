@@ -24,8 +24,8 @@ NOMINAL_EXPOSURE_US = 5000.0
 SHORTEST_EXPOSURE_US, GAIN_RANGE_DB = 10.0, (0.0, 48.0)
 BACKDROPS = 4
 # Still parts of larger frames get new noise one band at a time, which keeps the full sensor cheap.
-FRESH_NOISE_PIXELS = 320_000
-BAND_PIXELS = 60_000  # fits the cache
+FRESH_NOISE_PIXELS = 150_000
+BAND_PIXELS = 30_000  # fits the cache
 
 
 class SyntheticCamera:
@@ -45,7 +45,7 @@ class SyntheticCamera:
         if settings.trigger not in ("off", "software"):
             raise InputError("The synthetic camera has no trigger lines. Use --trigger software.")
         left, top, width, height = snapped(settings.roi, sensor_size)
-        fps = settings.fps or min(DEFAULT_FPS, 1e6 / (settings.exposure_us or 1))
+        fps = float(settings.fps or min(DEFAULT_FPS, 1e6 / (settings.exposure_us or 1)))
         check_range("frame rate", fps, FPS_RANGE, "fps")
         sensor, white = settings.sensor or "color", top_aligned_white(min(settings.bits, 12))
         layout = Layout(sensor, settings.bits, white, settings.black_level, (left, top))
@@ -73,7 +73,7 @@ class SyntheticCamera:
         )
         self._passed = [np.tile(ANGLES_FROM_STOKES[ANGLE_INDEX, part], tiles) for part in (1, 2)]
         self._random = np.random.default_rng(seed)
-        self._noise = self._random.standard_normal(16 * BAND_PIXELS, np.float32)
+        self._noise = self._random.standard_normal(32 * BAND_PIXELS, np.float32)
 
         self._backdrop = np.empty((height, width), np.float32)
         for band in self._bands(np.s_[0:height, 0:width]):

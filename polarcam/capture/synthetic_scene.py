@@ -49,7 +49,7 @@ class Scene:
         self._edge = EDGE_PX / height_px
 
     def _inside(self, depth: Floats) -> Floats:
-        return np.clip(depth * F(1 / self._edge) + F(0.5), 0, 1)
+        return (depth * F(1 / self._edge) + F(0.5)).clip(F(0), F(1))
 
     def _box(self, x: Floats, y: Floats, half_width: float, half_height: float) -> Floats:
         return self._inside(half_width - np.abs(x)) * self._inside(half_height - np.abs(y))
@@ -97,7 +97,7 @@ class Scene:
         lit = np.maximum(0.77 * facing + (0.5 * y - 0.4 * x), 0)
         glint = np.maximum(1 - (30 * (x + 0.25) ** 2 + 30 * (y - 0.3) ** 2), 0) ** 2
         coat = 0.05 + 0.2 * sine_squared
-        s0 = BALL_COLOR[color] * (0.15 + lit) + coat + glint
+        s0 = BALL_COLOR.take(color, mode="clip") * (0.15 + lit) + coat + glint
         cover = self._inside((1 - sine_squared) * F(BALL_RADIUS / 2))
         return cover, (s0, 0.95 * coat * (y * y - x * x), coat * (-1.9 * x * y))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from polarcam.core.bands import in_bands
@@ -25,12 +26,12 @@ _cubic_weights = compiled(cubic_weights)
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _patch_sum(_: Any, image: Any, rows: Any, columns: Any, row_weights: Any, column_weights: Any, lanes: Any) -> Any:
-    """The weighted sum of 4 x 4 pixels of `len(lanes)` values each. Numba would not use vector loads for it."""
+    """The weighted sum of a patch of pixels of `len(lanes)` values each. Numba would not use vector loads for it."""
     result = types.UniTuple(types.float32, len(lanes))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        starts, offsets, down, across = ([builder.extract_value(part, i) for i in range(4)] for part in arguments[1:5])
+        starts, offsets, down, across = (cgutils.unpack_tuple(builder, part) for part in arguments[1:5])
         lane = ir.IntType(32)
 
         def weighted(vectors: list[Any], weights: list[Any]) -> Any:
@@ -153,20 +154,19 @@ def _magnify(stokes: Floats, x: Floats, y: Floats, shading: Any, lanes: Lanes, o
     across, down = np.empty((4, len(x)), F), np.empty((4, len(y)), F)
     _plan_reads(x, width, lefts, across)
     _plan_reads(y, height, tops, down)
+    between_rows = np.empty(width * len(lanes), F)
     gain, summed = np.ones(len(x), F), np.empty(SHADING_SCALE * width, F)
     for row in range(band[0], band[1]):
         if shading is not None:
             _gain_row(shading, row, summed, gain)
-        rows, line = _offsets(tops[row], height, width * len(lanes)), out[row].reshape(-1)
+        a, b, c, d = [stokes[source].reshape(-1) for source in _offsets(tops[row], height, 1)]
+        weights, line = (down[0, row], down[1, row], down[2, row], down[3, row]), out[row].reshape(-1)
+        for at in range(len(between_rows)):
+            between_rows[at] = weights[0] * a[at] + weights[1] * b[at] + weights[2] * c[at] + weights[3] * d[at]
         for at in range(len(x)):
-            read = _patch_sum(
-                stokes,
-                rows,
-                _offsets(lefts[at], width, len(lanes)),
-                (down[0, row], down[1, row], down[2, row], down[3, row]),
-                (across[0, at], across[1, at], across[2, at], across[3, at]),
-                lanes,
-            )
+            columns = _offsets(lefts[at], width, len(lanes))
+            weights = across[0, at], across[1, at], across[2, at], across[3, at]
+            read = _patch_sum(between_rows, (0,), columns, (F(1),), weights, lanes)
             for part in range(len(lanes)):
                 line[np.uint64(at * len(lanes) + part)] = read[part] * gain[at]
 

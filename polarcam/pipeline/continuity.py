@@ -14,11 +14,13 @@ CUT_UNEXPLAINED_SHARE = 0.3
 CUT_BRIGHTNESS_RATIO = 1.3
 
 
-def is_continuous(first: RawFrame, second: RawFrame) -> bool:
+def is_continuous(first: RawFrame, second: RawFrame, usual_step_ns: float) -> bool:
     """False after a change of settings, a jump back, or a long run of missing frames."""
     same = all(getattr(first, name) == getattr(second, name) for name in ("layout", "exposure_us", "gain_db"))
     elapsed_ns = second.timestamp_ns - first.timestamp_ns
-    long_gap = second.frame_id - first.frame_id > 1 and elapsed_ns > LONGEST_BRIDGED_GAP_NS
+    # Bags and videos have no ids of their own: their gaps show only in time.
+    missing = second.frame_id - first.frame_id > 1 or elapsed_ns > 3 * usual_step_ns
+    long_gap = missing and elapsed_ns > LONGEST_BRIDGED_GAP_NS
     return same and elapsed_ns > 0 and not long_gap
 
 

@@ -46,15 +46,15 @@ def chosen_outputs(form: str, asked: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(asked or possible[:default_count]))
 
 
-def earlier_results(out: Path, form: str, outputs: Sequence[str]) -> list[Path]:
-    """The files that an export to `out` would replace."""
+def earlier_results(out: Path, form: str) -> list[Path]:
+    """What an export to `out` replaces. Other outputs go too, or they would seem to belong to the new frames."""
     if form == "mp4":
         if out.is_dir():
             raise InputError(f"{out} is a folder. Give the video another name.")
         return [out] if out.exists() else []
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, and the {form} format needs a folder. Choose another name.")
-    ours = re.compile(rf"({'|'.join(outputs)})_\d{{6,}}\.{form}|{re.escape(INDEX_NAME)}")
+    ours = re.compile(rf"({'|'.join(FORMATS[form][0])})_\d{{6,}}\.{form}|{re.escape(INDEX_NAME)}")
     return sorted(path for path in out.glob("*") if ours.fullmatch(path.name))
 
 

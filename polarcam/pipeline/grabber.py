@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from polarcam.capture.frame_stream import FrameStream
 from polarcam.capture.source import Source
-from polarcam.core.errors import CameraError, PolarcamError
+from polarcam.core.errors import CameraError, NoCameraError, PolarcamError
 from polarcam.core.frames import RawFrame
 
 POLL_S = 0.1
@@ -77,7 +77,10 @@ class Grabber:
         while self._reopen and not self._stopping.wait(RECONNECT_PERIOD_S):
             try:
                 source = self._reopen()
-            except PolarcamError:
+            except NoCameraError:
+                continue
+            except PolarcamError as error:
+                self.failure = str(error)
                 continue
             self.stream, self.info, self.failure = FrameStream(source, self.stream.lost), source.info, None
             self._grab_until_stopped()

@@ -19,7 +19,7 @@ def process(
     names, indices = chosen_outputs(form, outputs), range(len(clip))[part]
     if not indices:
         raise InputError(f"{clip.path} has {len(clip)} frames, and none of them is chosen. Check --frames.")
-    replaced = earlier_results(out, form, names)
+    replaced = earlier_results(out, form)
     if {path.resolve() for path in replaced} & {path.resolve() for path in clip.files}:
         raise InputError(f"Writing to {out} would replace the input. Choose another place.")
     if replaced and not force:

@@ -1,9 +1,11 @@
 """The one path from raw frames to polarization frames, for the window, `process` and the Python API."""
 
 import logging
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_scale(self.scale)
-        if self.interpolate not in range(1, MOST_INTERPOLATION + 1):
+        if not isinstance(self.interpolate, Integral) or self.interpolate not in range(1, MOST_INTERPOLATION + 1):
             raise InputError(
                 f"Interpolation must be a whole number from 1 to {MOST_INTERPOLATION}, not {self.interpolate}."
             )
@@ -73,6 +75,7 @@ class Reconstructor:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.engine: Engine | None = None
+        self._last_step_ns = math.inf
         self._previous: tuple[_Captured, Any] | None = None
 
     def _engine_for(self, raw: RawFrame) -> Engine:
@@ -86,6 +89,7 @@ class Reconstructor:
     def push(self, raw: RawFrame) -> Iterator[PolarFrame]:
         """The interpolated frames since the last one pushed, then this one."""
         engine = self._engine_for(raw)
+        raw = replace(raw, mosaic=raw.mosaic.copy())  # marks are found later, when the caller may have reused it
         current = _Captured(raw, engine.job), engine.encode(raw)
         previous, self._previous = self._previous, current if engine.job.interpolating else None
         if previous:
@@ -100,7 +104,8 @@ class Reconstructor:
     ) -> Iterator[PolarFrame]:
         first, second, count = before[0], after[0], self.options.interpolate
         times = [step / count for step in range(1, count)]
-        blending = is_continuous(first.raw, second.raw)
+        blending = is_continuous(first.raw, second.raw, self._last_step_ns)
+        self._last_step_ns = second.raw.timestamp_ns - first.raw.timestamp_ns
         blends = engine.between(before[1], after[1], times)
         for step, time in enumerate(times, 1):
             if blending:
@@ -115,7 +120,7 @@ class Reconstructor:
 
     def forget(self) -> None:
         """The next frame starts a new stream."""
-        self._previous = None
+        self._previous, self._last_step_ns = None, math.inf
 
     def close(self) -> None:
         self.forget()

@@ -3,7 +3,9 @@
 import math
 import shutil
 import threading
+import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -73,6 +75,7 @@ class Recorder:
         self.accepting, self._accepted = True, 0
         self._lost_before: int | None = None
         self._end_ns: float | None = None
+        self._free_bytes, self._began_s = 0, time.monotonic()
         self._written = threading.Event()
         self._threads = [threading.Thread(target=work, name="polarcam recorder") for work in (self._write, self._sync)]
         for thread in self._threads:
@@ -83,7 +86,10 @@ class Recorder:
         return self._writer.frames
 
     def seconds_of_disk_left(self) -> float:
-        return shutil.disk_usage(self.path.parent).free / Block(self._info.frame_bytes).size / (self._info.fps or 1)
+        """The last known, if the folder was renamed or does not answer: that must not end a recording."""
+        with suppress(OSError):
+            self._free_bytes = shutil.disk_usage(self.path.parent).free
+        return self._free_bytes / Block(self._info.frame_bytes).size / (self._info.fps or 1)
 
     def _note_camera_losses(self, camera_lost: int) -> None:
         if self._lost_before is None:  # earlier losses are not this recording's
@@ -105,7 +111,8 @@ class Recorder:
                 frame, camera_lost = self._held.popleft()
                 self._note_camera_losses(camera_lost)
                 self._queue.append((frame, self.losses))
-            self.waiting = False
+            if self.waiting:
+                self.waiting, self._began_s = False, time.monotonic()
             self._changed.notify()
 
     def on_frame(self, frame: RawFrame | None, camera_lost: int) -> None:
@@ -117,6 +124,11 @@ class Recorder:
                 self._note_camera_losses(camera_lost)
                 if frame:
                     self._accept(frame)
+                # A triggered camera's clock comes only with its frames, which may never come.
+                if self._info.trigger != "off" and time.monotonic() - self._began_s > (
+                    self._extent.seconds or math.inf
+                ):
+                    self.stop()
 
     def _accept(self, frame: RawFrame) -> None:
         if self._end_ns is None:
@@ -180,6 +192,8 @@ class Recorder:
                 self._fail(error)
                 self._written.wait()
             self._writer.finish(self.losses, self.failure)
+            if self.failure and not (self.frames or self.losses.total or self._writer.replacing):
+                self.path.unlink()  # it would only stand in the way of the next try
         except OSError as error:
             self._fail(error)
         finally:

@@ -12,8 +12,7 @@ ALWAYS_VERIFIED_BYTES = 500_000_000
 
 def summarize(clip: Clip, *, verify: bool) -> dict[str, Any]:
     """Small recordings are always read through. For others, `damaged_frames` is None unless `verify` is set."""
-    has_checksums = clip.details()["kind"] in ("recording", "rewritten recording", "ROS 2 bag")
-    verify = verify or (has_checksums and clip.path.stat().st_size < ALWAYS_VERIFIED_BYTES)
+    verify = verify or (clip.has_checksums and clip.path.is_file() and clip.path.stat().st_size < ALWAYS_VERIFIED_BYTES)
     damaged: list[int] = []
     if verify:
         for _ in clip.readable(tqdm(range(len(clip)), "Verifying", unit="frame", delay=1, disable=None), damaged):
@@ -25,7 +24,8 @@ def summarize(clip: Clip, *, verify: bool) -> dict[str, Any]:
         "frames": len(whole),
         "lost_frames": clip.losses.total,
         "lost_by": asdict(clip.losses),
-        "damaged_frames": len(damaged) if verify or not has_checksums else None,
+        "damaged_frames": len(damaged) if verify or not clip.has_checksums else None,
+        "checksums": clip.has_checksums,
         "damaged_indices": damaged,
         "fps": clip.fps,
     }

@@ -16,6 +16,10 @@ def run(arguments: Namespace) -> int:
     form = arguments.format or ("mp4" if names_a_video else "png")
     if names_a_video and form != "mp4":
         raise InputError(f"{out} names a video, but --format is {form}. Drop --format, or name a folder.")
+    if out.suffix.lower() in (".avi", ".mov", ".mkv", ".png", ".npy", ".tif", ".tiff") and not out.is_dir():
+        raise InputError(
+            f"{out} names a file, but results go into a folder or an .mp4. Choose the files with --format."
+        )
     if form == "mp4" and not names_a_video:
         out /= "video.mp4"
     outputs = [name for word in arguments.outputs or () for name in word.split(",") if name]

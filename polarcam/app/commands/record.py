@@ -3,6 +3,7 @@ import os
 import sys
 import threading
 from argparse import Namespace
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 
@@ -40,6 +41,11 @@ def _live_line(recorder: Recorder, grabber: Grabber, rate: Rate) -> str:
     )
 
 
+def _report_failure(request: Future[None]) -> None:
+    if error := request.exception():
+        log.warning("The trigger failed. %s", error)
+
+
 def _supervise(recorder: Recorder, grabber: Grabber, requests: SimpleQueue[str]) -> None:
     rate, period_s = Rate(), 0.25 if sys.stderr.isatty() else 2
     with tqdm(bar_format="{desc}", mininterval=period_s, miniters=0, delay=POLL_S) as line:
@@ -48,7 +54,7 @@ def _supervise(recorder: Recorder, grabber: Grabber, requests: SimpleQueue[str])
                 if requests.get() == "stop":
                     recorder.stop()
                 elif grabber.info.trigger == "software":
-                    grabber.ask(lambda source: source.trigger())
+                    grabber.ask(lambda source: source.trigger()).add_done_callback(_report_failure)
                 else:
                     recorder.trigger()
             if line.update(0):

@@ -97,6 +97,8 @@ class CameraBar(SourceBar):
         self._grabber.listeners, self.recorder = [self._viewer], None
         self._recorder_lost += recorder.losses.recorder
         self._message = f"{recorder.failure or 'Saved:'} {recorder.account()}"
+        if recorder.failure or recorder.losses.total:
+            self.trouble_at_exit = self._message
 
     def refresh(self) -> None:
         info, newest = self._grabber.info, self._grabber.newest
@@ -144,5 +146,4 @@ class CameraBar(SourceBar):
     def shut_down(self) -> None:
         if recorder := self.recorder:
             self._finish_recording(recorder)
-            self.trouble_at_exit = self._message if recorder.failure or recorder.losses.total else ""
         self._grabber.stop()

@@ -12,42 +12,61 @@ from numpy.typing import NDArray
 from polarcam.capture.clip import Hints
 from polarcam.capture.files.images import named_failures, open_pages
 from polarcam.capture.files.levels import Levels
+from polarcam.capture.files.recognition import recognize
 from polarcam.core.errors import InputError
 from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor
 from polarcam.core.stokes import ANGLES_DEG
 
 log = logging.getLogger(__name__)
 
-ANGLE_IN_NAME = re.compile(r"(?<!\d)(0{1,3}|0?45|0?90|135)(?!\d)")
+NUMBER = re.compile(r"\d+")
 
 
-def find_angle_sets(images: list[Path], root: Path) -> list[list[Path]]:
-    """Groups of four whose paths differ only in the angle. None if they are just part of a numbered run."""
+def _grouped(images: list[Path], root: Path, slot: int) -> list[dict[int, Path]]:
+    """Paths that differ only in their `slot`-th number. None unless that number is always an angle."""
     groups: defaultdict[tuple[str, str], dict[int, Path]] = defaultdict(dict)
-    names = [path.relative_to(root).as_posix() for path in images]
-    for path, name in zip(images, names, strict=True):
-        for match in ANGLE_IN_NAME.finditer(name):
-            groups[name[: match.start()], name[match.end() :]][int(match[0])] = path
-    sets = {key: group for key, group in groups.items() if len(group) == len(ANGLES_DEG)}
-    if sets:
-        before, after = next(iter(sets))
-        numbered = re.compile(rf"{re.escape(before)}\d+{re.escape(after)}")
-        if sum(bool(numbered.fullmatch(name)) for name in names) > len(ANGLES_DEG):
-            return []
-    return [[group[angle] for angle in ANGLES_DEG] for group in sets.values()]
+    for path in images:
+        name = path.relative_to(root).as_posix()
+        numbers = list(NUMBER.finditer(name))
+        if -len(numbers) <= slot < len(numbers):
+            groups[name[: numbers[slot].start()], name[numbers[slot].end() :]][int(numbers[slot][0])] = path
+    # Lone files, such as each scene's mask, are no sign either way.
+    runs = [group for group in groups.values() if len(group) > 1]
+    is_angle = all(set(run) <= set(ANGLES_DEG) for run in runs) and any(len(run) == len(ANGLES_DEG) for run in runs)
+    return runs if is_angle else []
+
+
+def find_angle_sets(images: list[Path], root: Path, hints: Hints) -> list[list[Path]]:
+    """None if the files are a numbered run, or are themselves mosaics of a polarizer at these angles."""
+    groups = next(filter(None, (_grouped(images, root, slot) for slot in (-1, 0, -2, 1))), [])
+    if not groups:
+        return []
+    for group in groups:
+        if missing := set(ANGLES_DEG) - set(group):
+            raise InputError(
+                f"The four-angle set of {min(group.values())} lacks {min(missing)} degrees. Add that file."
+            )
+    with open_pages(groups[0][0], hints) as pages, named_failures(groups[0][0]):
+        first = np.atleast_3d(pages.read(0))
+    if not np.ptp(first[..., :3], axis=2).any() and recognize(first[..., 0]) in ("color", "mono"):
+        return []
+    if others := set(images) - {path for group in groups for path in group.values()}:
+        log.warning("Left out: %d images that belong to no four-angle set, such as %s.", len(others), min(others).name)
+    return [[group[angle] for angle in ANGLES_DEG] for group in groups]
 
 
 class AngleSets:
     """Each set becomes the mosaic that the sensor would have taken of its scene."""
 
     kind = "four-angle sets"
+    has_checksums = False
     levels: Levels | None = None
 
     def __init__(self, sets: list[list[Path]], hints: Hints) -> None:
         self._sets, self._hints, self.lossy = sets, hints, False
         self.files = [path for paths in sets for path in paths]
         planes = self.planes(0)
-        self.sensor: Sensor = "color" if np.ptp(planes, axis=3).any() else "mono"
+        self.sensor: Sensor = "color" if np.ptp(planes, axis=3).any() else hints.sensor or "mono"
         log.info(
             "These are four-angle sets, such as %s. Each is sampled into the mosaic that the camera would give.",
             sets[0][0],
@@ -58,6 +77,8 @@ class AngleSets:
         planes = []
         for path in self._sets[index]:
             with open_pages(path, self._hints) as pages, named_failures(path):
+                if pages.count > 1:
+                    raise InputError(f"{path} has {pages.count} pages. A four-angle set has one picture in each file.")
                 plane, self.lossy = np.atleast_3d(pages.read(0)), self.lossy or pages.lossy
             planes.append(plane[..., :3] if plane.shape[2] >= 3 else plane[..., :1].repeat(3, axis=2))
             if (planes[-1].shape, planes[-1].dtype) != (planes[0].shape, planes[0].dtype):

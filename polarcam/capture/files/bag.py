@@ -50,9 +50,9 @@ class Bag:
                 f"{file.path} has {len(topics)} topics of raw images among: "
                 f"{', '.join(images) or 'no images'}. {advice}"
             )
-        self._channel = images[topics[0]]
+        self._channel, self.has_checksums = images[topics[0]], file.has_checksums
         if not file.finished:
-            log.warning("%s is unfinished or damaged. Its first %d frames can be read.", file.path, len(self))
+            log.warning("%s is unfinished. Its first %d frames can be read.", file.path, len(self))
 
     def _may_be_mosaic(self, channel: int) -> bool:
         try:
@@ -91,6 +91,10 @@ class RewrittenRecording(Clip):
         self._camera = (file.notes.get(form.DESCRIPTION) or {}).get("camera")
         self.fps = (self._camera or {}).get("fps") or 1.0
         self.losses = Losses(**(file.notes.get(form.ENDING) or {}).get("lost", {}))
+
+    @property
+    def has_checksums(self) -> bool:
+        return self._file.has_checksums
 
     def __len__(self) -> int:
         return min(len(self._file.messages[self._images]), len(self._file.messages[self._infos]))

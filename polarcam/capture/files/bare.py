@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_FPS = 30.0
 FIRST_SAMPLES, MOST_SAMPLES = 3, 64
+NO_PATTERN = "it shows no pattern to tell the sensor by"
 LOSSY_GREY_TOLERANCE = 2
 DEEP_WHITE = 60_000  # above this, the data fill their words
 
@@ -31,6 +32,7 @@ class Stack(Protocol):
     kind: str
     files: list[Path]
     lossy: bool
+    has_checksums: bool
     levels: Levels | None
     """If the format states them."""
 
@@ -81,16 +83,16 @@ def _find_sensor(samples: Sequence[NDArray[Any]], name: object, *, strict: bool)
             f"{name} shows no pattern of polarizers or their colour filters: it looks like {looks}. "
             "If it is a polarization mosaic, pass --sensor color or --sensor mono."
         )
-    return "color", "a colour mosaic (it shows no pattern to tell by)"
+    return "color", f"a colour mosaic ({NO_PATTERN})"
 
 
 def _check_origin(sample: NDArray[Any], name: object) -> None:
     if (origin := misplaced_origin(sample)) and recognize(sample) == "color":
         x, y = origin
         raise InputError(
-            f"{name} does not start on a whole tile, as after a crop or a flip, so its angles and colours would be "
-            f"misread. Give its first pixel's place on the sensor with --origin X,Y: "
-            f"{x},{y} and {(x + 2) % TILE},{y + 2} fit."
+            f"{name} does not start on a whole tile, so its angles and colours would be misread. "
+            "If it was flipped or turned, undo that. If it was cropped, give its first pixel's place on the sensor "
+            f"with --origin X,Y: {x},{y} and {(x + 2) % TILE},{y + 2} fit."
         )
 
 
@@ -120,12 +122,28 @@ def check_white_level(mosaic: NDArray[Any], layout: Layout, name: str) -> None:
         )
 
 
-def bare_frame(array: Any, hints: Hints) -> RawFrame:
-    mosaic = one_channel(np.asarray(array), "The array")
-    return RawFrame(
-        mosaic,
-        find_layout([mosaic], hints, find_levels([mosaic], hints.bits, "The array"), "The array", strict=False)[0],
-    )
+class ArrayReader:
+    """Makes raw frames of bare arrays. All are read like the first."""
+
+    def __init__(self, hints: Hints) -> None:
+        self._hints, self._count = hints, 0
+        self._layout: Layout | None = None
+
+    def frame(self, array: Any) -> RawFrame:
+        if isinstance(array, RawFrame):
+            if self._hints != Hints():
+                raise InputError(
+                    "A RawFrame has its own layout. Give sensor, bits, black_level and origin to polarcam.open."
+                )
+            return array
+        name, index = f"Array {self._count}" if self._count else "The array", self._count
+        mosaic, self._count = one_channel(np.asarray(array), name), index + 1
+        if self._layout is None:
+            levels = find_levels([mosaic], self._hints.bits, name)
+            self._layout, assumed = find_layout([mosaic], self._hints, levels, name, strict=False)
+            log.log(logging.WARNING if NO_PATTERN in assumed else logging.INFO, "Reading %s.", assumed)
+        check_white_level(mosaic, self._layout, name)
+        return RawFrame(mosaic, self._layout, index, round(index * 1e9 / DEFAULT_FPS))
 
 
 class BareClip(Clip):
@@ -156,11 +174,14 @@ class BareClip(Clip):
                 yield self._mosaic(int(index))
 
     def _find_rate(self) -> None:
-        first = last = None
-        if not self._fixed_fps:
-            first, last = self._stack.timestamp_ns(0), self._stack.timestamp_ns(len(self) - 1)
-        if first is not None and last is not None and last > first:
-            self.fps = 1e9 * (len(self) - 1) / (last - first)
+        # The median of a few steps, which a gap does not shift.
+        starts = range(0) if self._fixed_fps else range(0, len(self) - 1, 1 + len(self) // 9)
+        pairs = [(self._stack.timestamp_ns(index), self._stack.timestamp_ns(index + 1)) for index in starts]
+        steps_ns = [
+            second - first for first, second in pairs if first is not None and second is not None and second > first
+        ]
+        if steps_ns:
+            self.fps = 1e9 / float(np.median(steps_ns))
         else:
             self.fps = self._fixed_fps = self._fixed_fps or DEFAULT_FPS
         self._assumed += f", {self.fps:.5g} fps" if len(self) > 1 else ""
@@ -189,6 +210,10 @@ class BareClip(Clip):
     @property
     def files(self) -> list[Path]:
         return self._stack.files
+
+    @property
+    def has_checksums(self) -> bool:
+        return self._stack.has_checksums
 
     def details(self) -> dict[str, Any]:
         return {"kind": self._stack.kind, "assumed": self._assumed, "lossy": self._stack.lossy}

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from polarcam.capture.clip import Hints
+from polarcam.capture.files.headerless import find_reading
 from polarcam.capture.files.levels import Levels
-from polarcam.capture.pixels import packed_bytes, unpack
 from polarcam.core.errors import InputError, PolarcamError
-from polarcam.core.frames import BIT_DEPTHS, check_size, top_aligned_white
-from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH
+from polarcam.core.frames import check_size, top_aligned_white
 
 PNG_END = b"IEND\xaeB`\x82"
 LOSSY_TIFF_COMPRESSIONS = (6, 7)  # JPEG
@@ -65,9 +65,15 @@ def _picture(path: Path, _: Hints) -> Iterator[Pages]:
             if picture.format == "PNG":  # Pillow would cut 16-bit RGB to 8 bits
                 return np.asarray(imagecodecs.png_decode(path.read_bytes()))
             pixels = np.asarray(picture.convert("RGB") if picture.mode in ("P", "CMYK") else picture)
+            if stated_white:  # Pillow stretches a PGM to the full range
+                return np.rint(pixels * (stated_white / (65535 if stated_white > 255 else 255))).astype(np.uint16)
             return pixels.astype(np.uint16) if picture.mode == "I" else pixels
 
-        yield Pages(picture.size[::-1], 1, read, lossy=picture.format == "JPEG")
+        decoder, _box, _offset, arguments = picture.tile[0]
+        maxval: Any = arguments[-1] if decoder in ("ppm", "ppm_plain") and isinstance(arguments, tuple) else None
+        stated_white = None if maxval in (255, 65535) else maxval
+        levels = Levels(stated_white.bit_length(), stated_white, f"white at {stated_white}") if stated_white else None
+        yield Pages(picture.size[::-1], 1, read, picture.format == "JPEG", levels)
 
 
 def _array_pages(array: NDArray[Any], path: Path) -> Pages:
@@ -76,6 +82,10 @@ def _array_pages(array: NDArray[Any], path: Path) -> Pages:
     if stack.ndim - has_channels != 3 or not len(stack) or stack.shape[2] == 3:
         raise InputError(
             f"{path} has the shape {array.shape}. A mosaic is (height, width), and a clip (frames, height, width)."
+        )
+    if stack.shape[2] < min(len(stack), stack.shape[1] / 2):
+        raise InputError(
+            f"{path} has the shape {array.shape}, with frames or channels last. Move frames to the first axis."
         )
     return Pages(stack.shape[1:3], len(stack), lambda index: np.array(stack[index]))
 
@@ -100,12 +110,15 @@ def _tiff(path: Path, _: Hints) -> Iterator[Pages]:
             raise InputError(f"{path} is cut short after {len(pages)} pages. Copy it again.")
         if len({page.shape for page in pages}) > 1:
             raise InputError(f"{path} has pages of mixed size. Keep one size to a clip.")
+        if first.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+            raise InputError(f"{path} is marked as inverted, so its numbers may be too. Save it with black at 0.")
         if first.samplesperpixel > 4:
             raise InputError(f"{path} has {first.samplesperpixel} channels. A mosaic has one.")
         if len(pages) == 1 and tiff.series[0].size > first.size:  # ImageJ's large stacks have one page header
             yield _array_pages(tifffile.memmap(path, mode="r"), path)
         elif len(pages) == 1 and first.axes == "SYX":  # how a stack of three or four frames is often saved
-            yield _array_pages(first.asarray(), path)
+            planes = first.asarray()
+            yield _array_pages(planes[0] if np.all(planes[:3] == planes[0]) else planes, path)
         else:
             lossy = first.compression in LOSSY_TIFF_COMPRESSIONS
             yield Pages((first.imagelength, first.imagewidth), len(pages), lambda index: pages[index].asarray(), lossy)
@@ -113,29 +126,10 @@ def _tiff(path: Path, _: Hints) -> Iterator[Pages]:
 
 @contextmanager
 def _headerless(path: Path, hints: Hints) -> Iterator[Pages]:
-    (width, height), size = hints.size or (SENSOR_WIDTH, SENSOR_HEIGHT), path.stat().st_size
-    check_size(width, height, "--size")
-    frame_bytes = {bits: packed_bytes(width * height, bits) for bits in BIT_DEPTHS}
-    # With --bits the file may be a run of frames. Without, two 8-bit frames could not be told from one of 16 bits.
-    stored = next((bits for bits in BIT_DEPTHS if size == frame_bytes[bits]), None)
-    if hints.bits in frame_bytes and size and size % frame_bytes[hints.bits] == 0:
-        stored = hints.bits
-    if stored is None:
-        sizes = ", ".join(f"{count:,} for {bits} bits" for bits, count in frame_bytes.items())
-        raise InputError(
-            f"{path} has {size:,} bytes, but a {width} x {height} frame has {sizes}. "
-            "Give its size with --size WxH, and --bits if it holds several frames."
-        )
-
-    def read(index: int) -> NDArray[Any]:
-        return unpack(
-            np.fromfile(path, np.uint8, frame_bytes[stored], offset=index * frame_bytes[stored]),
-            (height, width),
-            stored,
-        )
-
-    levels = Levels(stored, top_aligned_white(stored), f"{stored} bits, packed") if stored in (10, 12) else None
-    yield Pages((height, width), size // frame_bytes[stored], read, levels=levels)
+    reading = find_reading(path, hints)
+    bits = reading.bits
+    levels = Levels(bits, top_aligned_white(bits), f"{bits} bits, packed") if bits in (10, 12) else None
+    yield Pages(reading.shape, path.stat().st_size // reading.frame_bytes, partial(reading.frame, path), levels=levels)
 
 
 # In order of preference, for folders that hold the same frames in several forms.

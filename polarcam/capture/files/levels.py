@@ -31,6 +31,11 @@ def _clear_low_bits(samples: Sequence[NDArray[Any]]) -> int:
     return (used & -used).bit_length() - 1
 
 
+def _piles_up(samples: Sequence[NDArray[Any]], peak: float) -> bool:
+    at_peak, just_below = (sum(np.count_nonzero(sample == value) for sample in samples) for value in (peak, peak - 1))
+    return bool(at_peak > 3 + 2 * just_below)
+
+
 def find_levels(samples: Sequence[NDArray[Any]], bits: int | None, name: object) -> Levels:
     dtype, peak = samples[0].dtype, max(float(sample.max()) for sample in samples)
     if dtype.kind == "f" and peak <= LARGEST_FRACTION:
@@ -46,7 +51,8 @@ def find_levels(samples: Sequence[NDArray[Any]], bits: int | None, name: object)
     clear = _clear_low_bits(samples)
     if bits is None:
         at_top = [depth for depth in (10, 12, 14) if clear >= 16 - depth and (depth < 14 or peak > 4095)]
-        bits = at_top[0] if at_top else 10 if peak == 1023 else 12 if peak <= 4095 else 16
+        clipped_at = [depth for depth in (8, 10, 14) if 0 < 2**depth - peak <= 2 and _piles_up(samples, peak)]
+        bits = next(iter(at_top + clipped_at), 12 if peak <= 4095 else 16)
     if bits == 16:
         return Levels(16, 65535, "16 bits")
     if peak >= 2**bits or clear >= 16 - bits:

@@ -27,6 +27,8 @@ class McapIndex:
         self.notes: dict[str, dict[str, Any] | None] = {}
         self.messages: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
         """Per channel: log time, the offset of the record that holds it, and its rank on that channel there."""
+        self.has_checksums = True
+        """False once a message has been read that had none."""
         self._held: tuple[int, list[McapRecord]] = -1, []
         with ExitStack() as on_failure, named_failures(path):
             on_failure.callback(self.close)
@@ -42,9 +44,10 @@ class McapIndex:
             stream = ReadDataStream(self._file)
             try:
                 if opcode == Opcode.MESSAGE:
-                    self._held = offset, [Message.read(stream, length)]
+                    self._held, self.has_checksums = (offset, [Message.read(stream, length)]), False
                 elif (chunk := Chunk.read(stream)).uncompressed_size <= LARGEST_CHUNK_BYTES:
                     self._held = offset, breakup_chunk(chunk, validate_crc=True)
+                    self.has_checksums &= chunk.uncompressed_crc != 0
                 else:
                     raise ValueError("it claims an absurd size")
             except Exception as error:  # each decompressor has its own
@@ -82,6 +85,11 @@ class McapIndex:
                     unindexed.pop()
             self.finished = opcode == Opcode.FOOTER
             offset += form.RECORD.size + length
+        self._file.seek(size - len(form.MAGIC))
+        if not self.finished and size > len(form.MAGIC) and self._file.read() == form.MAGIC:
+            raise InputError(f"{self.path} is damaged near byte {offset}. Save the rest with `mcap recover`.")
+        if not self.messages and not unindexed:
+            raise InputError(f"{self.path} holds no messages: it is empty or cut short.")
         # With no summary, a channel is declared in the chunk that first uses it.
         for channel, entries in self.messages.items():
             if entries and channel not in self.channels:

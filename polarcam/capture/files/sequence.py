@@ -1,6 +1,7 @@
 """Image files as one run of frames."""
 
 import logging
+import re
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,28 +26,30 @@ def _format(path: Path) -> str:
 def image_files(paths: list[Path]) -> list[Path]:
     """The visible image files among `paths`, in numeric order."""
     images = [path for path in paths if _format(path) in READERS and not path.name.startswith(".") and path.is_file()]
-    return natsorted(images, key=lambda path: (path.parent.parts, path.stem), alg=ns.IGNORECASE)
+    # Names such as 13.05 are times. Without a leading zero, 1.9 and 1.10 are more likely counts.
+    decimal = ns.FLOAT | ns.NOEXP if any(re.fullmatch(r"\D*\d+\.0\d+\D*", path.stem) for path in images) else ns.INT
+    return natsorted(images, key=lambda path: (path.parent.parts, path.stem), alg=ns.IGNORECASE | decimal)
 
 
 def frame_files(images: list[Path]) -> list[Path]:
-    """Those of the commonest format. Others are taken for previews or copies, and named."""
+    """Those of the commonest format and, if they are numbered, with a number. Others are previews or darks."""
     counts = Counter(map(_format, images))
     chosen = max(READERS, key=lambda suffix: counts[suffix])
-    if others := [path for path in images if _format(path) != chosen]:
+    frames = [path for path in images if _format(path) == chosen]
+    numbered = [path for path in frames if re.search(r"\d", path.stem)]
+    frames = numbered if len(numbered) > len(frames) / 2 else frames
+    if others := set(images) - set(frames):
         log.warning(
-            "Reading the %d %s files. Left out: %d of other formats, such as %s.",
-            counts[chosen],
-            chosen,
-            len(others),
-            others[0].name,
+            "Left out: %d images of another format or with no number, such as %s.", len(others), min(others).name
         )
-    return [path for path in images if _format(path) == chosen]
+    return frames
 
 
 class ImageSequence:
     """Checks every header at once, so that a bad file stops the work before it starts. Keeps one file open."""
 
     kind = "images"
+    has_checksums = False
 
     def __init__(self, files: list[Path], hints: Hints) -> None:
         self.files, self._hints = files, hints

@@ -21,6 +21,7 @@ LONGEST_SKIP = 30  # frames decoded rather than sought
 
 class Video:
     kind = "video"
+    has_checksums = False
     levels: Levels | None = None
 
     def __init__(self, path: Path) -> None:
@@ -43,6 +44,16 @@ class Video:
                 path.suffix.lower() == ".avi" and stream.codec_context.has_b_frames
             )
             self._times = sorted((pts if self._seekable else dts) or 0 for pts, dts, _ in packets)
+            length_s = float((self._times[-1] - self._times[0]) * (stream.time_base or 0))
+            stated_s = (self._container.duration or 0) / av.time_base
+            if (
+                len(self._container.streams) == 1
+                and stated_s > length_s * (1 + 3 / len(packets)) + 0.1
+                and len(packets) > 1
+            ):
+                raise InputError(
+                    f"{path} is cut short: it has {length_s:.1f} of its {stated_s:.1f} seconds. Copy it again."
+                )
             form = stream.codec_context.format
             self._deep = form is not None and form.components[0].bits > 8
             squeezed = (

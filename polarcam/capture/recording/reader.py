@@ -37,10 +37,11 @@ def _note(start: bytes, at: int, path: Path) -> dict[str, Any] | None:
 def has_our_layout(path: Path) -> bool:
     """False for other MCAP files, and for recordings that another tool has rewritten."""
     with path.open("rb") as file:
-        start = file.read(form.FRAMES_AT)
-    # Either note will do, so that damage to one does not cost the frames.
+        start = file.read(form.FRAMES_AT + form.CHUNK.size)
+    # Either note or the first block will do, so that damage to one does not cost the frames.
     places = (DESCRIPTION_AT, form.DESCRIPTION), (form.ENDING_AT, form.ENDING)
-    return any(start.startswith(form.serialized(Metadata(name, {}))[9:-4], at + 9) for at, name in places)
+    has_note = any(start.startswith(form.serialized(Metadata(name, {}))[9:-4], at + 9) for at, name in places)
+    return has_note or form.Block.starting(start[form.FRAMES_AT :]) is not None
 
 
 class Recording(Clip):
@@ -59,7 +60,9 @@ class Recording(Clip):
         self._block = form.Block(stated) if stated else form.Block.starting(start[form.FRAMES_AT :]) or form.Block(size)
         self._count = self._count_frames(size)
         self._read_account()
-        if not self.finished:
+        if cut_off := self.details()["cut_off_frames"]:
+            log.warning("%s is cut short: its last %d frames are missing. Copy it again if you can.", path, cut_off)
+        elif not self.finished:
             log.warning(
                 "%s is unfinished. Its %d whole frames can be read; `polarcam repair` makes a copy for other tools.",
                 path,

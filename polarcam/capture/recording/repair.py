@@ -15,7 +15,9 @@ def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
     """Returns the counts of frames kept and left out. Those left out are stored as lost by the recorder."""
     if out.exists() and out.samefile(recording.path):
         raise InputError(f"{out} is the recording itself. Repair writes a copy: give it another name.")
-    writer, damaged = RecordingWriter(out, recording.description, force=force), 0
+    if force:
+        out.unlink(missing_ok=True)
+    writer, damaged = RecordingWriter(out, recording.description), 0
 
     def with_damaged(losses: Losses) -> Losses:
         return Losses(losses.camera, losses.recorder + damaged)

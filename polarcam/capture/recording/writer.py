@@ -33,16 +33,19 @@ class RecordingWriter:
         opening = form.opening()
         self._description_at = len(opening)
         description = {"format_version": form.FORMAT_VERSION} | description
-        start = opening + form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
+        self._start = opening + form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
+        self._start += form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT)
+        self._block, self._times = form.Block(0), array("Q")
+        self.replacing = force and path.exists()
+        """The old file stays as it is until there is a frame to put in its place."""
         try:
-            self._file = path.open("wb" if force else "xb", buffering=0)
+            self._file = path.open("r+b" if self.replacing else "xb", buffering=0)
         except FileExistsError:
             raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.") from None
         except OSError as error:
             raise InputError(f"{path} cannot be created: {error.strerror}. Choose another place.") from None
-        self._block, self._times = form.Block(0), array("Q")
         try:
-            self._append(start + form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT))
+            self._append(b"" if self.replacing else self._start)
         except OSError:
             self._file.close()
             raise
@@ -59,6 +62,10 @@ class RecordingWriter:
     def write(self, frame: RawFrame, losses: Losses) -> None:
         """`losses` counts all frames lost before this one."""
         pixels = np.ascontiguousarray(frame.mosaic).data.cast("B")
+        if self.replacing:
+            self._file.truncate(0)
+            self.replacing = False
+            self._append(self._start)
         if not self._times:
             self._block = form.Block(len(pixels))
         if len(pixels) != self._block.pixel_bytes:
@@ -95,6 +102,8 @@ class RecordingWriter:
     def finish(self, losses: Losses, failure: str | None = None) -> None:
         """Stores the final account and MCAP's index, and closes the file even if the disk has no room for that."""
         with self._file:
+            if self.replacing:
+                return
             end = form.FRAMES_AT + self.frames * self._block.size
             self._file.truncate(end)  # a frame that a full disk cut short
             # The account has its place from the start, so it needs no free space.

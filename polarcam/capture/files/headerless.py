@@ -1,0 +1,68 @@
+"""Works out how a file with no header holds its pixels."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.capture.clip import Hints
+from polarcam.capture.pixels import packed_bytes, unpack
+from polarcam.core.errors import InputError
+from polarcam.core.frames import BIT_DEPTHS, check_size
+from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH, TILE
+
+JUDGED_ROWS = 64
+CLEARLY_SMOOTHER = 0.6
+
+
+@dataclass(frozen=True)
+class Reading:
+    shape: tuple[int, int]
+    bits: int
+    big_endian: bool = False
+
+    @property
+    def frame_bytes(self) -> int:
+        return packed_bytes(self.shape[0] * self.shape[1], self.bits)
+
+    def frame(self, path: Path, index: int) -> NDArray[Any]:
+        pixels = unpack(
+            np.fromfile(path, np.uint8, self.frame_bytes, offset=index * self.frame_bytes), self.shape, self.bits
+        )
+        return pixels.byteswap() if self.big_endian else pixels
+
+    def roughness(self, path: Path) -> float:
+        """How much equal sites differ from their neighbours. A wrong reading looks like noise."""
+        rows = min(JUDGED_ROWS, self.shape[0] // TILE * TILE)
+        band = replace(self, shape=(rows, self.shape[1])).frame(path, self.shape[0] // rows // 2).astype(np.float32)
+        steps = max(np.abs(band[TILE:] - band[:-TILE]).sum(), np.abs(band[:, TILE:] - band[:, :-TILE]).sum())
+        return float(steps / (np.abs(band - band.mean()).sum() + 1))
+
+
+def find_reading(path: Path, hints: Hints) -> Reading:
+    (width, height), size = hints.size or (SENSOR_WIDTH, SENSOR_HEIGHT), path.stat().st_size
+    check_size(width, height, "--size")
+    forms = {bits: Reading((height, width), bits) for bits in BIT_DEPTHS}
+    # Only with --bits may it be a run of frames: two of 8 bits are as long as one of 16.
+    fitting = [form for form in forms.values() if size == form.frame_bytes]
+    fitting += [
+        form for bits, form in forms.items() if hints.bits and bits in (hints.bits, 16) and size % form.frame_bytes == 0
+    ]
+    if not (size and fitting):
+        sizes = ", ".join(f"{form.frame_bytes:,} for {bits} bits" for bits, form in forms.items())
+        raise InputError(
+            f"{path} has {size:,} bytes, but a {width} x {height} frame has {sizes}. "
+            "Give its size with --size WxH, and --bits if it holds several frames."
+        )
+    best = min(fitting, key=lambda form: form.bits != hints.bits)
+    least = best.roughness(path)
+    for other in (*fitting, *(replace(form, big_endian=True) for form in fitting if form.bits == 16)):
+        if other != best and (roughness := other.roughness(path)) < CLEARLY_SMOOTHER * least:
+            best, least = other, roughness
+    if replace(best, shape=(width, height)).roughness(path) < CLEARLY_SMOOTHER * least:
+        raise InputError(
+            f"{path} looks like {height} x {width} pixels, not {width} x {height}. Give --size {height}x{width}."
+        )
+    return best
