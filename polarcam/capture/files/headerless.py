@@ -14,7 +14,7 @@ from polarcam.core.frames import BIT_DEPTHS, check_size
 from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH, TILE
 
 JUDGED_ROWS = 64
-CLEARLY_SMOOTHER = 0.6
+CLEARLY_SMOOTHER = 0.75
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,11 @@ def find_reading(path: Path, hints: Hints) -> Reading:
         )
     best = min(fitting, key=lambda form: form.bits != hints.bits)
     least = best.roughness(path)
-    for other in (*fitting, *(replace(form, big_endian=True) for form in fitting if form.bits == 16)):
+    fitting += [replace(form, big_endian=True) for form in fitting if form.bits == 16]
+    for other in fitting:
         if other != best and (roughness := other.roughness(path)) < CLEARLY_SMOOTHER * least:
             best, least = other, roughness
-    if replace(best, shape=(width, height)).roughness(path) < CLEARLY_SMOOTHER * least:
+    if min(replace(form, shape=(width, height)).roughness(path) for form in fitting) < CLEARLY_SMOOTHER * least:
         raise InputError(
             f"{path} looks like {height} x {width} pixels, not {width} x {height}. Give --size {height}x{width}."
         )
