@@ -178,7 +178,8 @@ def record(
     """Records until the frames or seconds are reached, or Ctrl-C. Returns the count, or raises if a frame was lost."""
     from polarcam.pipeline.recorder import Extent, Recorder
 
-    with closing(Recorder(Path(path), camera.info, Extent(frames, seconds), force=force)) as recorder:
+    recorder = Recorder(Path(path), camera.info, Extent(frames, seconds), force=force, camera_lost=camera.lost_frames)
+    with closing(recorder):
         try:
             while recorder.accepting:
                 recorder.on_frame(camera._stream.next(0.1), camera.lost_frames)

@@ -126,12 +126,13 @@ def test_a_gap_in_the_ids_is_counted_stored_and_kept_in_time(sdk, cli, tmp_path)
         assert clip[2].timestamp_ns - clip[1].timestamp_ns == 60_000_000
 
 
-def test_an_incomplete_frame_and_a_timeout_are_counted_once_each(sdk, cli, tmp_path):
-    sdk.cameras[0].script.extend([0, "incomplete", "timeout", 2])
+@pytest.mark.parametrize(("before", "ids"), [([0], [0, 2, 3, 4]), ([], [2, 3, 4, 5])])
+def test_an_incomplete_frame_and_a_timeout_are_counted_once_each(sdk, cli, tmp_path, before, ids):
+    sdk.cameras[0].script.extend([*before, "incomplete", "timeout", 2])
     assert cli("record", tmp_path / "a.mcap", "--frames", 4, *SMALL) == 1
     assert "1 incomplete frames and 1 timeouts" in cli.err
     with polarcam.open(tmp_path / "a.mcap") as clip:
-        assert ([frame.frame_id for frame in clip], clip.losses.total) == ([0, 2, 3, 4], 1)
+        assert ([frame.frame_id for frame in clip], clip.losses.total) == (ids, 1)
 
 
 def test_a_pulled_cable_leaves_every_frame(sdk, cli, tmp_path):

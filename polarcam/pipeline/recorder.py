@@ -60,7 +60,10 @@ def _check_room(path: Path, info: CameraInfo, extent: Extent, *, force: bool) ->
 class Recorder:
     """A full queue drops the newest frame, and counts it."""
 
-    def __init__(self, path: Path, info: CameraInfo, extent: Extent, *, force: bool = False) -> None:
+    def __init__(
+        self, path: Path, info: CameraInfo, extent: Extent, *, force: bool = False, camera_lost: int = 0
+    ) -> None:
+        """`camera_lost` is the camera's count so far, which is not this recording's."""
         _check_room(path, info, extent, force=force)
         self.path, self._info, self._extent = path, info, extent
         self._writer = RecordingWriter(path, {"frame_bytes": info.frame_bytes, "camera": asdict(info)}, force=force)
@@ -73,7 +76,7 @@ class Recorder:
         self._held: deque[tuple[RawFrame, int]] = deque()
         self._capacity = QUEUE_BYTES // (info.frame_bytes + FRAME_OVERHEAD_BYTES)
         self.accepting, self._accepted = True, 0
-        self._lost_before: int | None = None
+        self._lost_before = camera_lost
         self._end_ns: float | None = None
         self._free_bytes, self._began_s = 0, time.monotonic()
         self._written = threading.Event()
@@ -92,8 +95,6 @@ class Recorder:
         return self._free_bytes / Block(self._info.frame_bytes).size / (self._info.fps or 1)
 
     def _note_camera_losses(self, camera_lost: int) -> None:
-        if self._lost_before is None:  # earlier losses are not this recording's
-            self._lost_before = camera_lost
         self.losses = Losses(camera_lost - self._lost_before, self.losses.recorder)
 
     def _hold(self, frame: RawFrame, camera_lost: int) -> None:
@@ -102,6 +103,7 @@ class Recorder:
         oldest_ns = frame.timestamp_ns - 1e9 * (self._extent.pre_trigger_s or 0)
         while self._held[0][0].timestamp_ns < oldest_ns or len(self._held) > most:
             self._held.popleft()
+        self._lost_before = self._held[0][1]
 
     def trigger(self) -> None:
         """Keeps the held frames, and all that follow."""

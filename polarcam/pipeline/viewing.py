@@ -91,11 +91,8 @@ class Viewer:
         """Spaced as they were captured, or as fast as they can be made if that is slower."""
         step_s = min(max((timestamp_ns - self._timestamp_ns) / 1e9, self._work_s), LONGEST_STEP_S)
         now_s = time.monotonic()
-        self._due_s = (
-            now_s
-            if jump
-            else min(max(now_s, self._due_s + CATCH_UP * step_s), now_s + step_s * self.options.interpolate)
-        )
+        latest_s = now_s if jump else now_s + step_s * self.options.interpolate
+        self._due_s = min(max(now_s, self._due_s + CATCH_UP * step_s), latest_s)
         self._timestamp_ns = timestamp_ns
         return self._due_s
 

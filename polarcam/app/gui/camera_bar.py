@@ -85,7 +85,8 @@ class CameraBar(SourceBar):
         stem = time.strftime("polarcam-%Y%m%d-%H%M%S")
         names = (self._folder / f"{stem}{f'-{number}' if number else ''}.mcap" for number in range(1000))
         try:
-            self.recorder = Recorder(next(name for name in names if not name.exists()), self._grabber.info, Extent())
+            path = next(name for name in names if not name.exists())
+            self.recorder = Recorder(path, self._grabber.info, Extent(), camera_lost=self._grabber.stream.lost)
         except (PolarcamError, OSError) as error:
             self._message = str(error)
         else:

@@ -1,5 +1,7 @@
 """Each model's rate from raw bytes to Stokes, DoLP and AoP, beside polanalyser's."""
 
+import importlib.util
+import logging
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -9,13 +11,14 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import polanalyser
 
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.core.frames import RawFrame
 from polarcam.core.stokes import ANGLES_DEG
 from polarcam.pipeline.reconstruction import Options, Reconstructor
+
+log = logging.getLogger(__name__)
 
 WARM_UP_ROUNDS, LEAST_ROUNDS, LEAST_SECONDS = 4, 7, 1.0
 PATHS = (
@@ -39,6 +42,8 @@ def _median_seconds(work: Callable[[], object]) -> float:
 
 
 def _polanalyser(raw: RawFrame) -> None:
+    import polanalyser
+
     planes = polanalyser.demosaicing(raw.mosaic, polanalyser.COLOR_PolarRGB)
     stokes = polanalyser.calcLinearStokes(planes, np.radians(ANGLES_DEG))
     polanalyser.cvtStokesToDoLP(stokes)
@@ -62,7 +67,7 @@ def _time_path(options: Options, frames: list[RawFrame]) -> tuple[str, float]:
 def benchmark_models(size: tuple[int, int], backend: str) -> Iterator[dict[str, Any]]:
     camera = SyntheticCamera(CameraSettings(fps=75), size)
     frames = [frame for _ in range(2) if (frame := camera.grab(1))]
-    peer_s = _median_seconds(lambda: _polanalyser(frames[0]))
+    peer_s = _median_seconds(lambda: _polanalyser(frames[0])) if importlib.util.find_spec("polanalyser") else None
 
     def row(path: str, backend: str, seconds: float) -> dict[str, Any]:
         return {
@@ -70,10 +75,13 @@ def benchmark_models(size: tuple[int, int], backend: str) -> Iterator[dict[str, 
             "backend": backend,
             "ms": 1e3 * seconds,
             "fps": 1 / seconds,
-            "x_polanalyser": peer_s / seconds,
+            "x_polanalyser": peer_s and peer_s / seconds,
         }
 
-    yield row("polanalyser", "cpu", peer_s)
+    if peer_s:
+        yield row("polanalyser", "cpu", peer_s)
+    else:
+        log.warning('To compare with polanalyser, run: pip install ".[bench]"')
     for options in PATHS:
         name = f"{options.model}, scale {options.scale:g}" + f", interpolate {options.interpolate}" * (
             options.interpolate > 1
