@@ -64,6 +64,10 @@ def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Genera
         return random.normal(0, spread) if random.random() < chance else 0.0
 
     scene = bank[random.integers(len(bank)), :, :, random.integers(3)].astype(np.float32)
+    if random.random() < 0.6:  # flow fails on fine, strong texture, which the scenes have little of
+        grain = bank[random.integers(len(bank)), :, :, 1, 0].astype(np.float32)
+        grain -= cv2.GaussianBlur(grain, (0, 0), random.uniform(1.5, 6))
+        scene *= np.exp(log_uniform(random, 0.1, 0.9) * np.tanh(grain / (np.abs(grain).mean() + 1e-4)))[..., None] / 1.3
     light = stokes.turned(np.eye(3), random.uniform(0, np.pi)) * log_uniform(random, 0.15, 1.2)
     moving = random.random() < (0.75 if backdrop else 0.92)
     largest_turn = np.radians(LARGEST_TURN_DEG) * np.sqrt(pace) * (0.3 if backdrop else 1)
@@ -73,7 +77,7 @@ def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Genera
         centre=complex(1, 1) * side / 2 if backdrop else complex(*random.uniform(0, side, 2)),
         velocity=complex(moving * FASTEST_PX * pace * random.random() * np.exp(2j * np.pi * random.random())),
         spin=moving * complex(sometimes(0.4, 0.04 * pace), sometimes(0.6, largest_turn / 2)),
-        pose=complex(random.uniform(0.95, 1.6) * np.exp(2j * np.pi * random.random())),
+        pose=complex(random.uniform(0.85, 1.5) * np.exp(2j * np.pi * random.random())),
         aop_rate=sometimes(0.25, 0.25),
         dolp_rate=sometimes(0.3, 0.15),
         light_rate=sometimes(0.2, 0.05),
@@ -82,7 +86,7 @@ def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Genera
 
 def random_clip(bank: Floats, side: int, time: float, random: np.random.Generator) -> tuple[Floats, Floats]:
     """Grey Stokes frames (3, side, side, 3) and velocities (3, side, side, 2), at times 0, 1 and `time`."""
-    pace = log_uniform(random, 0.05, 1)
+    pace = log_uniform(random, 0.1, 1)
     layers = [_random_layer(bank, side, pace, random, backdrop=index == 0) for index in range(random.integers(2, 5))]
     frames = np.zeros((3, side, side, 3), np.float32)
     velocities = np.zeros((3, side, side), np.complex64)

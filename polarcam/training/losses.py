@@ -33,4 +33,4 @@ def flow_loss(estimate: Tensor, truth: Tensor, cell_px: int) -> Tensor:
     """End-point error in pixels, under a root so that occluded cells do not outweigh precision."""
     cells = torch.nn.functional.avg_pool2d(truth, cell_px, ceil_mode=True)
     error = estimate[..., : cells.shape[2], : cells.shape[3]] * cell_px - cells
-    return (error.square().sum(dim=1) + (0.02 * cell_px) ** 2).pow(0.3).mean()
+    return (error.square().sum(dim=1) + (0.02 * cell_px) ** 2).pow(0.35).mean()

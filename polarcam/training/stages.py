@@ -92,6 +92,6 @@ class Stage:
 
 STAGES = {
     "still": Stage(("encoder",), still_loss, 36_000),
-    "video": Stage(("motion", "decoder"), video_loss, 11_000),
+    "video": Stage(("motion", "decoder"), video_loss, 8_000),
     "upsample": Stage(("upsampler",), upsample_loss, 4_000, needs="still"),
 }

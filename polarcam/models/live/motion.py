@@ -9,7 +9,9 @@ from polarcam.models.live.flow_step import FlowStep
 
 CELL_PX = 8
 LEVELS = 3  # cells of 16, 32 and 64 pixels
-STEPS_PER_LEVEL = 2
+STEPS_PER_LEVEL = 3
+# Jumps to try, in cells. They reach past the single pixel within which Lucas-Kanade converges.
+JUMPS = [(0.7 * x, 0.7 * y) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y]
 
 
 def _made_even(image: Tensor) -> Tensor:
@@ -19,7 +21,7 @@ def _made_even(image: Tensor) -> Tensor:
 class Motion(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.step = FlowStep(width)
+        self.step = FlowStep(width, proposals=len(JUMPS))
 
     def forward(self, first_luma: Tensor, second_luma: Tensor) -> list[tuple[int, Tensor]]:
         """Estimates from coarse to fine: the cell size, and (2 N, 2, rows, columns) velocities in cells per frame.
@@ -38,7 +40,8 @@ class Motion(nn.Module):
             images, finer = pyramid[level], pyramid[level - 1]
             pair = images[:count].repeat(2, 1, 1, 1), images[count:].repeat(2, 1, 1, 1)
             for _ in range(STEPS_PER_LEVEL):
-                velocity, _ = self.step(pair, velocity, time)
+                jumps = [velocity + time.new_tensor(jump).reshape(2, 1, 1) for jump in JUMPS]
+                velocity, _ = self.step(pair, velocity, time, jumps)
                 estimates.append((CELL_PX << level, velocity))
             velocity = 2 * enlarge(velocity, 2)[..., : finer.shape[2] // 2, : finer.shape[3] // 2]
         return [*estimates, (CELL_PX, velocity)]
