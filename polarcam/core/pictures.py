@@ -13,7 +13,7 @@ from polarcam.core.stokes import Floats
 
 PICTURES = ("intensity", "dolp", "aop", "aop_dolp")
 TONE_STEPS = 16384
-AOP_FADES_BELOW = 0.03  # of DoLP, where noise starts to choose the angle
+AOP_FADES_BELOW = 0.05  # of DoLP, where noise starts to choose the angle
 
 Words = NDArray[np.uint32]
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
@@ -50,7 +50,7 @@ def _paint(
     dolp_map, aop_map, marked = maps
     grey, dolp, aop = np.empty(3 * width, F), np.empty(width, F), np.empty(width, F)
     degrees, angles, strengths = np.empty(width, np.uint8), np.empty(width, np.uint8), np.empty(width, np.uint8)
-    stripe_period = max(6, len(stokes) // 64)
+    stripe_period = max(6, len(stokes) // 170)  # no wider than the smallest mark of a full frame
     for row in range(band[0], band[1]):
         line, line_marks = stokes[row].reshape(-1), marks[row].reshape(-1)
         _paint_intensity(line, colors, tones, out[0, row])
@@ -62,7 +62,7 @@ def _paint(
         for x in range(width):
             degrees[x] = np.int32(dolp[x] * F(STEPS - 1) + F(0.5))
             angles[x] = np.int32(aop[x] * F(STEPS / np.pi) + F(0.5))  # 256 wraps to 0, as the angle does
-            strengths[x] = np.int32(min(dolp[x] * F((STEPS - 1) / AOP_FADES_BELOW), F(STEPS - 1)))
+            strengths[x] = np.int32(F(STEPS - 1) * min(dolp[x] / F(AOP_FADES_BELOW), F(1)) ** 2)
         dolp_line, aop_line, both_line = out[1, row], out[2, row], out[3, row]
         for x in range(width):
             dolp_line[x] = dolp_map[degrees[x]]

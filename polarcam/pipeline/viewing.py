@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polarcam.core.colormaps import Colors
 from polarcam.core.errors import PolarcamError
@@ -97,6 +97,11 @@ class Viewer:
         return self._due_s
 
     def _process(self, reconstructor: Reconstructor, raw: RawFrame, position: int, jump: bool, generation: int) -> None:
+        if reconstructor.engine is None and reconstructor.options.interpolate > 1:
+            # Compiles every graph now, or the first picture would freeze for seconds.
+            for step in (0, 1):
+                deque(reconstructor.push(replace(raw, timestamp_ns=step)), maxlen=0)
+            jump = True
         if jump:
             reconstructor.forget()
         started_s, count = time.monotonic(), reconstructor.options.interpolate

@@ -48,6 +48,7 @@ def _report_failure(request: Future[None]) -> None:
 
 def _supervise(recorder: Recorder, grabber: Grabber, requests: SimpleQueue[str]) -> None:
     rate, period_s = Rate(), 0.25 if sys.stderr.isatty() else 2
+    rate.per_second(0)
     with tqdm(bar_format="{desc}", mininterval=period_s, miniters=0, delay=POLL_S) as line:
         while not recorder.finished.wait(POLL_S):
             while not requests.empty():

@@ -12,7 +12,7 @@ from polarcam.pipeline.grabber import Grabber
 log = logging.getLogger(__name__)
 
 # What `live` turns into 30 frames a second at twice the size, on two cores.
-DEMO_SOURCE, DEMO_FPS = "synthetic:384x320", 15.0
+DEMO_SOURCE, DEMO_FPS = "synthetic:320x256", 15.0
 
 
 def _open(arguments: Namespace, name: str) -> Source:
