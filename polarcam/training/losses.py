@@ -29,6 +29,12 @@ def stokes_loss(estimate: Tensor, truth: Tensor) -> Tensor:
     return (terms[0] + 0.3 * terms[1] + terms[2]) / 20
 
 
+def shading_loss(estimate: Tensor, truth: Tensor) -> Tensor:
+    """S0 alone: a gain cannot mend polarization, whose error would only add noise to the gradient."""
+    level = truth[..., 0].mean(dim=(1, 2, 3), keepdim=True) + DARKEST_S0
+    return _log_mean_square((estimate - truth)[..., 0] / level.sqrt(), 0.004) / 20
+
+
 def flow_loss(estimate: Tensor, truth: Tensor, cell_px: int) -> Tensor:
     """End-point error in pixels, under a root so that occluded cells do not outweigh precision."""
     cells = torch.nn.functional.avg_pool2d(truth, cell_px, ceil_mode=True)

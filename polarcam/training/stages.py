@@ -17,7 +17,7 @@ from polarcam.models.live.motion import CELL_PX
 from polarcam.models.live.network import LiveNetwork
 from polarcam.models.live.upsampler import magnify
 from polarcam.training.clips import random_clip
-from polarcam.training.losses import flow_loss, stokes_loss
+from polarcam.training.losses import flow_loss, shading_loss, stokes_loss
 from polarcam.training.samples import capture, clipped, random_view
 
 
@@ -79,7 +79,7 @@ def upsample_loss(network: LiveNetwork, bank: Floats, random: np.random.Generato
     parts = network.upsampler(grey, at, at, at.new_tensor([sensor_side / side]))
     truth = _tensor([clipped(scene) for scene in scenes], network).mean(dim=3, keepdim=True)
     inner = np.s_[:, 4:-4, 4:-4]
-    return stokes_loss(magnify(grey, at, at, *parts)[inner], truth[inner])
+    return shading_loss(magnify(grey, at, at, *parts)[inner], truth[inner])
 
 
 @dataclass(frozen=True)
@@ -93,5 +93,5 @@ class Stage:
 STAGES = {
     "still": Stage(("encoder",), still_loss, 36_000),
     "video": Stage(("motion", "decoder"), video_loss, 8_000),
-    "upsample": Stage(("upsampler",), upsample_loss, 4_000, needs="still"),
+    "upsample": Stage(("upsampler",), upsample_loss, 6_000, needs="still"),
 }
