@@ -52,5 +52,6 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pycuda.driver", fake.driver)
     monkeypatch.setattr("polarcam.engines.tensorrt_runner.build_apart", fake.build)
     monkeypatch.setattr("polarcam.engines.tensorrt_build.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("polarcam.engines.cuda.load_driver", lambda: fake.library)
     yield fake
-    assert (fake.depth, fake.memory) == (0, {})
+    assert (fake.depth, fake.memory, fake.library.graphs, fake.library.executables) == (0, {}, {}, {})

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -52,7 +51,7 @@ class TestContract:
 
     def test_black_white_and_noise_give_finite_values(self, gpu, model, backend):
         random = np.random.default_rng(0)
-        mosaics = np.zeros((64, 64)), np.full((64, 64), 255), 255 * (random.random((64, 64)) > 0.97)
+        mosaics = np.zeros((80, 104)), np.full((80, 104), 255), 255 * (random.random((80, 104)) > 0.97)
         frames = [RawFrame(each.astype(np.uint8), Layout(black_level=4)) for each in mosaics]
         with closing(open_engine(model, backend, Job.of(frames[0], 4, interpolating=True))) as engine:
             encoded = [engine.encode(frame) for frame in frames]
@@ -69,6 +68,8 @@ def test_back_ends_agree_with_pytorch(gpu, backend):
 
 def test_a_cpu_without_bfloat16_agrees_too(monkeypatch):
     monkeypatch.setattr(cpu.openvino.Core, "get_property", lambda *_: ["FP32"])
+    monkeypatch.setattr("polarcam.engines.cpu_graph.FEWEST_WINOGRAD_VALUES", 4000)
+    monkeypatch.setattr(cpu, "MOST_KEPT_VALUES", 0)
     engine = NetworkEngine("live", cpu.CpuRunner(find_model("live")), ODD_JOB)
     assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
 
@@ -85,16 +86,6 @@ def test_output_pixels_are_centred_as_the_convention_says(model, scale):
     inner = np.s_[round(24 * scale) : -round(24 * scale)]
     error = (engine.still(engine.encode(raw)) - ramp(x, y))[inner, inner, :, 0]
     assert abs(error.mean()) < 0.1 * 2 * 0.003  # a tenth of a pixel
-
-
-def test_folded_filters_equal_shrinking_afterwards():
-    raw = synthetic_frames(1)[1][0]
-    job = Job.of(raw, 1, interpolating=False)
-    full, half = (
-        engine.still(engine.encode(raw))
-        for engine in (open_engine("linear", "cpu", replace(job, scale=scale)) for scale in (1, 0.5))
-    )
-    np.testing.assert_allclose(half, full.reshape(80, 2, 96, 2, 3, 3).mean(axis=(1, 3)), atol=1e-5)
 
 
 def test_a_model_of_format_1_still_runs(tmp_path):

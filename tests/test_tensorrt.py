@@ -1,10 +1,12 @@
 import importlib.util
 from contextlib import closing
 
+import numpy as np
 import pytest
 from support import require
 
-from polarcam import BackendError
+from polarcam import BackendError, Layout, RawFrame
+from polarcam.core.steering import FIELDS
 from polarcam.engines import selection
 from polarcam.engines.agreement import probe_frames
 from polarcam.engines.engine import Job
@@ -12,13 +14,25 @@ from polarcam.engines.selection import open_engine
 from polarcam.engines.tensorrt_build import build_apart
 from polarcam.models.files import GRAPHS, find_model
 
-JOB = Job("color", (64, 80))
-ENCODED = {"stokes": (1, 2048, 2448, 3, 3), "luma": (1, 1, 1024, 1224), "polarization": (1, 2, 512, 612)}
+JOB = Job("color", (80, 104))
+ENCODED = {
+    "stokes": (1, 2048, 2448, 3, 3),
+    "luma": (1, 1, 1024, 1224),
+    "polarization": (1, 2, 512, 612),
+    "sums": (1, 4, 512, 612),
+}
 PAIR = {f"{side}_{name}": shape for side in ("first", "second") for name, shape in ENCODED.items()}
+TIME = {"time": (1, 1, 1, 1)}
 FULL_SENSOR = {
+    "unpack": {"octets": (1, 1, 2048, 2448, 2), "worth": (2,), "black": (1,)},
     "encode": {"mosaic": (1, 1, 2048, 2448)},
     "motion": {name: shape for name, shape in PAIR.items() if "luma" in name},
-    "decode": PAIR | {"flow": (2, 2, 256, 306), "time": (1, 1, 1, 1)},
+    "decode": {name: shape for name, shape in PAIR.items() if "stokes" not in name} | TIME | {"flow": (2, 2, 256, 306)},
+    "render": {name: shape for name, shape in PAIR.items() if "stokes" in name}
+    | TIME
+    | {"steering": (1, 256, 306, 2, FIELDS)},
+    "shrink": {"stokes": ENCODED["stokes"]}
+    | {f"{axis}_{part}": (length, 4) for axis, length in (("x", 612), ("y", 512)) for part in ("taps", "shares")},
     "upsample": {"stokes": ENCODED["stokes"], "x": (4896,), "y": (4096,), "pixel_size": (1,)},
 }
 
@@ -35,24 +49,37 @@ def test_engines_are_built_and_checked_once(gpu, tmp_path):
     for _ in range(2):
         gpu.downloaded.clear()
         open_engine("live", "tensorrt", JOB).close()
-    assert (gpu.builds, gpu.downloaded) == (["encode"], [])
+    assert (gpu.builds, gpu.downloaded) == (["unpack", "encode"], [])
 
-    next(tmp_path.rglob("*.engine")).write_bytes(b"spoiled")
+    for plan in tmp_path.rglob("*.engine"):
+        plan.write_bytes(b"spoiled")
     with closing(open_engine("live", "tensorrt", JOB)) as engine:
         engine.encode(probe_frames(JOB)[0])
-    assert gpu.builds == ["encode"] * 2
+    assert gpu.builds == ["unpack", "encode"] * 2
 
 
-def test_tensors_stay_on_the_gpu_and_its_memory_does_not_grow(gpu):
-    job = Job("color", (64, 80), scale=2, interpolating=True)
+def test_only_raw_bytes_and_small_results_travel_and_memory_does_not_grow(gpu):
+    job = Job("color", (80, 104), scale=0.4, interpolating=True)
     with closing(open_engine("live", "tensorrt", job)) as engine:
         allocations = []
         for _ in range(4):
-            gpu.downloaded.clear()
-            list(engine.between(*map(engine.encode, probe_frames(job)), [0.5]))
+            gpu.uploaded, gpu.downloaded, gpu.enqueues = [], [], 0
+            first, second = map(engine.encode, probe_frames(job))
+            made = engine.between(first, second, [0.3, 0.6])
+            next(made)
+            assert len(gpu.downloaded) == 2 + 2 * 2, "the next frame is under way before this one is handed over"
+            assert len(list(made)) == 1
             allocations.append(len(gpu.memory))
-    assert gpu.downloaded == [(1, 128, 160, 3, 3), (1, 7, 16, 20)]
-    assert allocations[1] == allocations[-1]
+    assert {array.shape for array in gpu.downloaded} == {(1, 32, 42, 3, 3), (1, 10, 13, 2)}
+    assert sum(array.nbytes for array in gpu.uploaded) < 2 * 2 * 80 * 104 + 100
+    assert gpu.enqueues == 2 * len(["unpack", "encode", "shrink"]) + 2 * len(["render", "shrink"])  # the rest replay
+    assert allocations[2] == allocations[3]
+
+
+def test_eight_bit_frames_with_a_black_level_unpack_as_on_the_cpu(gpu):
+    raw = RawFrame(np.random.default_rng(0).integers(90, 110, JOB.shape, np.uint8), Layout(black_level=7))
+    with closing(open_engine("live", "tensorrt", JOB)) as engine, closing(open_engine("live", "cpu", JOB)) as cpu:
+        np.testing.assert_allclose(engine.still(engine.encode(raw)), cpu.still(cpu.encode(raw)), atol=0.005)
 
 
 @pytest.mark.parametrize("distortion", [1.02, float("nan")])

@@ -13,7 +13,7 @@ import polarcam
 from polarcam.models.files import GRAPHS, find_model
 from polarcam.training import loop
 from polarcam.training.clips import random_clip
-from polarcam.training.losses import stokes_loss
+from polarcam.training.losses import Emphasis, stokes_loss
 from polarcam.training.optimizer import Optimizer
 from polarcam.training.samples import random_view
 from polarcam.training.scenes import scene_bank
@@ -44,7 +44,7 @@ def test_a_clips_flow_carries_its_frames(bank):
 
 def test_the_loss_has_finite_gradients_in_the_dark():
     estimate = torch.zeros(2, 4, 4, 3, 3, requires_grad=True)
-    stokes_loss(estimate, torch.zeros_like(estimate)).backward()
+    stokes_loss(estimate, torch.zeros_like(estimate), Emphasis(1, 1, 1, 1)).backward()
     assert estimate.grad.isfinite().all()
 
 
@@ -61,7 +61,7 @@ def test_a_resumed_run_equals_an_unbroken_one(bank, tmp_path, monkeypatch):
     loop.train_stage(tmp_path / "broken", "still", recipe, bank)
     whole, resumed = (load_file(loop.checkpoint_path(tmp_path / name, "still")) for name in ("whole", "broken"))
     torch.testing.assert_close(resumed, whole)
-    assert whole["encoder.trunk.tail.weight"].any()
+    assert whole["encoder.head.added.weight"].any()
 
 
 def test_train_makes_a_model_that_works_at_once(cli, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
+from polarcam.core.memory import empty
 from polarcam.core.stokes import Floats
 
 F = np.float32
@@ -33,7 +34,7 @@ def fill_dolp_and_aop(stokes: Floats, dolp: Floats, aop: Floats) -> None:
 def dolp_and_aop(stokes: Floats) -> tuple[Floats, Floats]:
     """For (..., 3) Stokes values: DoLP in [0, 1] and AoP in [0, pi). No light gives 0 for both."""
     flat = np.ascontiguousarray(stokes, F).reshape(-1)
-    dolp, aop = np.empty(len(flat) // 3, F), np.empty(len(flat) // 3, F)
+    dolp, aop = empty((2, len(flat) // 3))
 
     def work(start: int, stop: int) -> None:
         fill_dolp_and_aop(flat[3 * start : 3 * stop], dolp[start:stop], aop[start:stop])

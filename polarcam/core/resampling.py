@@ -41,6 +41,13 @@ def cubic_weights(near: Any) -> tuple[Any, Any, Any, Any]:
     )
 
 
+def cubic_taps(centres: Floats, length: int) -> tuple[NDArray[np.int64], Floats]:
+    """(outputs, 4) indices and weights that read between the pixels of an axis."""
+    whole = np.floor(centres)
+    index = whole.astype(np.int64)[:, None] + np.arange(-1, 3)
+    return index.clip(0, length - 1), np.stack(cubic_weights(centres - whole), axis=1, dtype=np.float32)
+
+
 def area_taps(centres: Floats, scale: float, length: int) -> tuple[NDArray[np.int64], Floats]:
     """(outputs, taps) indices and weights that average what each pixel of a shrunken axis covers."""
     start, stop = centres[:, None] + 0.5 - 0.5 / scale, centres[:, None] + 0.5 + 0.5 / scale

@@ -15,12 +15,14 @@ from polarcam.core.stokes import Floats
 
 WINDOW = 3 * TILE
 
-# Variances relative to brightness, and the lens blur in pixels, as in the training scenes.
-COLOR_VARIANCE = 0.04
-SHARED_POLARIZATION_VARIANCE = 0.01
-COLOR_POLARIZATION_VARIANCE = 0.002
-NOISE_VARIANCE = 0.002
-BLUR_PX = 1.2
+# Variances relative to brightness, the lens blur in pixels, and the power of distance with which images differ.
+# These six give the least error on the procedural training scenes.
+COLOR_VARIANCE = 0.096
+SHARED_POLARIZATION_VARIANCE = 0.038
+COLOR_POLARIZATION_VARIANCE = 0.0026
+NOISE_VARIANCE = 0.0067
+BLUR_PX = 2.4
+ROUGHNESS = 0.77
 
 
 def _component_covariance(colors: int) -> Floats:
@@ -31,9 +33,8 @@ def _component_covariance(colors: int) -> Floats:
 
 
 def _spatial_covariance(first: Floats, second: Floats) -> Floats:
-    """Natural images differ in proportion to distance, once past the blur."""
     squared_distance = ((first[:, None] - second[None]) ** 2).sum(axis=-1)
-    return -np.sqrt(squared_distance + BLUR_PX**2)
+    return -((squared_distance + BLUR_PX**2) ** (ROUGHNESS / 2))
 
 
 @cache

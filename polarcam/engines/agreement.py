@@ -23,9 +23,9 @@ def probe_frames(job: Job) -> list[RawFrame]:
         return np.reshape(cv2.resize(coarse, size), (*size[::-1], channels))
 
     scene = from_polarization(0.05 + 0.2 * field(5, 1) + 0.2 * field(24, 3), 0.6 * field(32, 1), 3 * field(48, 1))
-    layout = Layout(bits=16, white_level=1, origin=(left, top))
+    layout = Layout(bits=16, white_level=65535, origin=(left, top))
     views = scene[:, :-PROBE_MOTION_PX], scene[:, PROBE_MOTION_PX:]
-    return [RawFrame(mosaic.sample(view)[top:, left:], layout) for view in views]
+    return [RawFrame((65535 * mosaic.sample(view)[top:, left:]).astype(np.uint16), layout) for view in views]
 
 
 def _probe_results(engine: Engine, frames: list[RawFrame]) -> list[Floats]:

@@ -1,92 +1,86 @@
-"""The CPU back end: OpenVINO for the networks, and fused kernels for the full-size resampling after them."""
+"""The CPU back end: OpenVINO for the networks, and fused kernels for the full-size steps after them."""
 
-import sys
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from polarcam.core.errors import InputError
+from polarcam.core.frames import Layout
 from polarcam.core.stokes import Floats
-from polarcam.engines import kernels
-from polarcam.engines.network import Tensors
-from polarcam.models.files import KERNEL_INPUTS, ModelFiles
+from polarcam.engines.cpu_graph import openvino, use_bfloat16, use_winograd
+from polarcam.engines.kernels.filtering import MosaicFilter
+from polarcam.engines.kernels.head import correct
+from polarcam.engines.kernels.rendering import render
+from polarcam.engines.kernels.resizing import magnify
+from polarcam.engines.network import Pending, Tensors
+from polarcam.models.files import KERNEL_INPUTS, KERNEL_OUTPUTS, ModelFiles
 
-# Importing OpenVINO reports the import to its makers, unless this module is missing.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-import openvino  # noqa: E402
-from openvino import opset13  # noqa: E402
-
-# For each graph, the full-size output that a kernel makes instead.
-KERNEL_OUTPUTS = {"encode": "stokes", "decode": "stokes", "upsample": "enlarged"}
+NORMALIZED = Layout(white_level=1)
+MOST_KEPT_VALUES = 100_000
 
 
-def _use_bfloat16(graph: Any) -> None:
-    """Moves the float16 parts to bfloat16, the 16-bit type that x86 computes in."""
-    for node in graph.get_ordered_ops():
-        is_entry = node.get_type_name() in ("Constant", "Convert")
-        if is_entry and node.get_output_element_type(0) == openvino.Type.f16:
-            source = node.input_value(0) if node.get_type_name() == "Convert" else node.output(0)
-            readers, converted = node.output(0).get_target_inputs(), opset13.convert(source, openvino.Type.bf16)
-            for reader in readers:
-                reader.replace_source_output(converted.output(0))
-    graph.validate_nodes_and_infer_types()
+def _compile(onnx: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...], has_bfloat16: bool) -> Any:
+    core = openvino.Core()
+    graph = core.read_model(onnx)
+    results = [port.get_node() for port in graph.outputs if not KERNEL_OUTPUTS & port.get_names()]
+    graph = openvino.Model(results, graph.get_parameters())
+    graph.reshape({name: list(shape) for name, shape in shapes})
+    (use_bfloat16 if has_bfloat16 else use_winograd)(graph)
+    precision = openvino.Type.dynamic if has_bfloat16 else openvino.Type.f32  # dynamic keeps the graph's own types
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    return core.compile_model(graph, "CPU", settings)
+
+
+# Compiling takes seconds, and a change of scale needs the same graphs again. Large ones hold too much memory.
+_compile_and_keep = lru_cache(maxsize=24)(_compile)
 
 
 class CpuRunner:
-    name = "cpu"
+    name, on_gpu = "cpu", False
 
     def __init__(self, model: ModelFiles) -> None:
-        self._model, self._core = model, openvino.Core()
+        self._model = model
+        self._has_bfloat16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._requests: dict[str, Any] = {}
 
-    def _compile(self, name: str, inputs: Tensors) -> Any:
+    def _request(self, graph: str, inputs: Tensors) -> Any:
+        path, shapes = self._model.graph(graph), tuple((name, tensor.shape) for name, tensor in inputs.items())
+        small = all(tensor.size <= MOST_KEPT_VALUES for tensor in inputs.values())
         try:
-            graph = self._core.read_model(self._model.graph(name).read_bytes())
+            compiled = (_compile_and_keep if small else _compile)(path.read_bytes(), shapes, self._has_bfloat16)
         except (OSError, RuntimeError) as error:
-            raise InputError(f"{self._model.graph(name)} cannot be read. Remake it with export_onnx.py.") from error
-        results = [port.get_node() for port in graph.outputs if KERNEL_OUTPUTS.get(name) not in port.get_names()]
-        graph = openvino.Model(results, graph.get_parameters())
-        graph.reshape({key: list(value.shape) for key, value in inputs.items()})
-        precision = openvino.Type.f32
-        if "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
-            _use_bfloat16(graph)
-            precision = openvino.Type.dynamic  # each operation in the graph's own type
-        settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-        return self._core.compile_model(graph, "CPU", settings).create_infer_request()
+            raise InputError(f"{path} cannot be read. Remake it with export_onnx.py.") from error
+        return compiled.create_infer_request()
 
     def _infer(self, graph: str, inputs: Tensors) -> dict[str, Floats]:
+        """The kernels' inputs stay in the runtime's memory, and hold only until the graph runs again."""
         if graph not in self._requests:
-            self._requests[graph] = self._compile(graph, inputs)
-        request, outputs = self._requests[graph], {}
-        for port in request.model_outputs:
-            name = port.get_any_name()
-            if name in KERNEL_INPUTS - {"base"}:  # read at once, so the runtime can reuse its memory
-                outputs[name] = request.get_tensor(port).data
-            else:
-                outputs[name] = np.empty(tuple(port.shape), np.float32)
-                request.set_tensor(port, openvino.Tensor(outputs[name], shared_memory=True))
-        request.infer(dict(inputs), share_inputs=True, share_outputs=True)
-        return outputs
+            self._requests[graph] = self._request(graph, inputs)
+        request = self._requests[graph]
+        # On the runtime's own thread, where Ctrl-C cannot strike inside one of our operations.
+        request.start_async(dict(inputs), share_inputs=True)
+        request.wait()
+        outputs = {port.get_any_name(): request.get_tensor(port).data for port in request.model_outputs}
+        return {name: values if name in KERNEL_INPUTS else values.copy() for name, values in outputs.items()}
 
     def run(self, graph: str, inputs: Tensors) -> Tensors:
+        if graph == "render":
+            frames = inputs["first_stokes"][0], inputs["second_stokes"][0]
+            return {"stokes": render(*frames, inputs["steering"][0], inputs["time"].item())[None]}
         outputs = self._infer(graph, inputs)
         if graph == "encode":
-            outputs["stokes"] = kernels.assemble(*(outputs.pop(part)[0] for part in ("base", "correction", "local")))[
-                None
-            ]
-        if graph == "decode":
-            frames = inputs["first_stokes"][0], inputs["second_stokes"][0]
-            outputs["stokes"] = kernels.render(*frames, outputs["steering"][0], inputs["time"].item())[None]
+            stokes = MosaicFilter(outputs["base_filters"])(inputs["mosaic"][0, 0], NORMALIZED)
+            correct(stokes, outputs["features"][0], outputs["local"][0], outputs["head"], outputs["head_biases"])
+            outputs["stokes"] = stokes[None]
         if graph == "upsample":
             shading = outputs["shading"][0], outputs["x_weights"], outputs["y_weights"]
-            outputs["enlarged"] = kernels.magnify(inputs["stokes"][0], inputs["x"], inputs["y"], *shading)[None]
+            outputs["resized"] = magnify(inputs["stokes"][0], inputs["x"], inputs["y"], *shading)[None]
         return outputs
 
     def upload(self, array: Floats) -> Floats:
         return array
 
-    def download(self, tensor: Floats) -> Floats:
-        return tensor
+    def download(self, tensor: Floats) -> Pending:
+        return lambda: tensor
 
     def close(self) -> None:
         self._requests.clear()

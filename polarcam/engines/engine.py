@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.frames import Layout, RawFrame, check_size
-from polarcam.core.mosaic import Sensor, pad_tiles
+from polarcam.core.mosaic import TILE, Sensor, pad_tiles
 from polarcam.core.resampling import check_scale, output_coordinates
+from polarcam.core.steering import CELL_PX
 from polarcam.core.stokes import Floats
 
-SIZE_STEP = 8
 SMALLEST_SIDE = 64  # the coarsest cell of the flow pyramid
 
 
@@ -38,7 +38,7 @@ class Job:
     @property
     def padded_shape(self) -> tuple[int, int]:
         height, width = (max(SMALLEST_SIDE, sum(sizes)) for sizes in zip(self.shape, self.phase, strict=True))
-        return height + -height % SIZE_STEP, width + -width % SIZE_STEP
+        return height + -height % CELL_PX, width + -width % CELL_PX
 
     def padded(self, raw: RawFrame) -> NDArray[Any]:
         """The mosaic, grown to start on a whole tile and to suit the networks."""
@@ -57,6 +57,11 @@ def normalized(mosaic: NDArray[Any], layout: Layout) -> Floats:
     if layout.black_level:
         values -= np.float32(layout.black_level / span)
     return values
+
+
+def tile_velocities(cells: Floats) -> Floats:
+    """The cells' (rows, columns, 2) velocities in the form that `Engine.between` gives."""
+    return np.moveaxis(cells, 2, 0).repeat(CELL_PX // TILE, axis=1).repeat(CELL_PX // TILE, axis=2)
 
 
 class Engine(Protocol):

@@ -2,54 +2,57 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from polarcam.core.frames import RawFrame
-from polarcam.core.mosaic import TILE, color_count, pad_tiles
-from polarcam.core.site_filters import WINDOW, site_filters
+from polarcam.core.frames import Layout, RawFrame
+from polarcam.core.mosaic import TILE, Sensor
+from polarcam.core.site_filters import site_filters
+from polarcam.core.steering import BLOCKS, CELL_PX, FIELDS, TILE_SUMS, VELOCITY, WEIGHTS, at_rest, held_where_still
 from polarcam.core.stokes import Floats
-from polarcam.engines.engine import Job, normalized
-from polarcam.engines.kernels import render, to_output
+from polarcam.engines.engine import Job, normalized, tile_velocities
+from polarcam.engines.kernels.filtering import MosaicFilter
+from polarcam.engines.kernels.rendering import render
+from polarcam.engines.kernels.resizing import to_output
 
-TILES_PER_PRODUCT = 4096  # keeps the gathered windows in the cache
+
+@cache
+def _mosaic_filter(sensor: Sensor, side: int) -> MosaicFilter:
+    return MosaicFilter(site_filters(sensor), side)
 
 
-def _apply(filters: Floats, mosaic: Floats) -> Floats:
-    """Filters of shape (n, n, values, 12, 12) give n x n pixels for each tile."""
-    side = len(filters)
-    padded = pad_tiles(mosaic, (TILE, TILE), (TILE, TILE))
-    windows = sliding_window_view(padded, (WINDOW, WINDOW))[::TILE, ::TILE]
-    rows, columns = windows.shape[:2]
-    matrices = np.ascontiguousarray(filters.reshape(side, -1, WINDOW**2).swapaxes(1, 2))
-    matrix = np.hstack(list(matrices))
-    out = np.empty((rows, side, columns, matrices.shape[2]), np.float32)
-    step = max(1, TILES_PER_PRODUCT // columns)
-    for row in range(0, rows, step):
-        product = windows[row : row + step].reshape(-1, WINDOW**2) @ matrix
-        out[row : row + step] = product.reshape(-1, columns, side, matrices.shape[2]).swapaxes(1, 2)
-    return out.reshape(rows * side, columns * side, -1, 3)
+def _shrunk(image: Floats, factor: int) -> Floats:
+    return np.asarray(cv2.resize(image, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA))
 
 
 @dataclass
 class Encoded:
-    mosaic: Floats
-    filters: Floats
+    mosaic: NDArray[Any]
+    layout: Layout
+
+    def filtered(self, side: int) -> Floats:
+        return _mosaic_filter(self.layout.sensor, side)(self.mosaic, self.layout)
 
     @cached_property
     def stokes(self) -> Floats:
-        return _apply(self.filters, self.mosaic)
+        return self.filtered(TILE)
 
     @cached_property
     def grey(self) -> np.ndarray:
         """Half-size intensity in 8 bits, stretched so that dim scenes keep their texture."""
-        half = cv2.resize(self.stokes[..., 0].mean(axis=2), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        return np.asarray(
-            255 * np.sqrt(half.clip(0) / max(np.percentile(half[::4, ::4], 99.5), 0.01)).clip(0, 1), np.uint8
-        )
+        s0 = self.filtered(TILE // 2)[..., 0]
+        half = (s0 @ np.ones(s0.shape[2], np.float32)).clip(0)
+        return np.asarray(255 * np.sqrt(half / max(np.percentile(half[::4, ::4], 99.5), 0.01)).clip(0, 1), np.uint8)
+
+    @cached_property
+    def sums(self) -> Floats:
+        rows, columns = np.floor_divide(self.mosaic.shape, TILE)
+        tiles = normalized(self.mosaic, self.layout).reshape(rows, TILE, columns, TILE).swapaxes(1, 2)
+        return tiles.reshape(rows, columns, -1) @ TILE_SUMS.T.astype(np.float32)
 
 
 class LinearEngine:
@@ -57,34 +60,31 @@ class LinearEngine:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._filters = site_filters(job.sensor)
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
 
     def encode(self, raw: RawFrame) -> Encoded:
-        return Encoded(normalized(self.job.padded(raw), raw.layout), self._filters)
+        return Encoded(self.job.padded(raw), raw.layout)
 
     def still(self, encoded: Encoded) -> Floats:
         job = self.job
         if job.scale not in (0.25, 0.5) or any(job.phase):
             return to_output(encoded.stokes, job)
-        # The area means fold into the filters, which saves most of the work.
-        side, values = int(TILE * job.scale), 3 * color_count(job.sensor)
-        folded = self._filters.reshape(side, TILE // side, side, TILE // side, values, WINDOW, WINDOW).mean(axis=(1, 3))
-        return np.ascontiguousarray(
-            _apply(folded, encoded.mosaic)[: len(job.coordinates(0)), : len(job.coordinates(1))]
-        )
+        small = encoded.filtered(int(TILE * job.scale))
+        return np.ascontiguousarray(small[: len(job.coordinates(0)), : len(job.coordinates(1))])
 
     def _velocity(self, source: Encoded, target: Encoded) -> Floats:
-        flow = self._flow.calc(source.grey, target.grey, None)  # type: ignore[call-overload]
-        return 2 * cv2.resize(flow, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
+        return 2 * _shrunk(self._flow.calc(source.grey, target.grey, None), CELL_PX // 2)  # type: ignore[call-overload]
 
     def between(self, first: Encoded, second: Encoded, times: Sequence[float]) -> Iterator[tuple[Floats, Floats]]:
         forward, backward = self._velocity(first, second), self._velocity(second, first)
+        powers = cv2.GaussianBlur(_shrunk(np.square(second.sums - first.sums), CELL_PX // TILE), (5, 5), 0)
         for time in times:
-            steering = np.empty((7, *forward.shape[1:]), np.float32)
-            steering[:2] = (1 - time) * forward - time * backward
-            steering[2:] = np.reshape([time, 1, 0, 1, 0], (5, 1, 1))
-            yield to_output(render(first.stokes, second.stokes, steering, time), self.job), steering[:2]
+            steering = np.zeros((*forward.shape[:2], 1, FIELDS), np.float32)
+            steering[:, :, 0, VELOCITY] = (1 - time) * forward - time * backward
+            steering[..., WEIGHTS:] = np.repeat([1 - time, time], BLOCKS)
+            steering = held_where_still(steering, at_rest(paths=1)[int(time > 0.5)], powers)
+            stokes = to_output(render(first.stokes, second.stokes, steering, time), self.job)
+            yield stokes, tile_velocities(steering[:, :, 0, VELOCITY])
 
     def close(self) -> None:
         pass

@@ -1,40 +1,113 @@
-"""The PyTorch back end, on CUDA where there is one. On a CPU it is the float32 reference for the others."""
+"""The PyTorch back end. On a CPU it is the float32 reference for the others."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from polarcam.core.errors import BackendError
 from polarcam.core.stokes import Floats
-from polarcam.engines.network import Tensors
+from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
 from polarcam.models.files import ModelFiles
 from polarcam.models.live.graphs import graphs
 from polarcam.models.live.network import LiveNetwork
 
+WARM_UP_RUNS = 3
+
 
 class TorchRunner:
-    def __init__(self, model: ModelFiles) -> None:
-        network = LiveNetwork.load(model)
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.name = f"torch ({self._device})"
-        if self._device == "cuda":
-            network.with_half_trunks()
-        self._graphs = graphs(network.to(self._device, memory_format=torch.channels_last))  # type: ignore[call-overload]
+    name, on_gpu = "torch (cpu)", False
 
-    def upload(self, array: Floats) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+    def __init__(self, model: ModelFiles) -> None:
+        self._graphs = graphs(self._placed(LiveNetwork.load(model)))
+
+    def _placed(self, network: LiveNetwork) -> LiveNetwork:
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array)
 
     def run(self, graph: str, inputs: Tensors) -> Tensors:
         module = self._graphs[graph]
-        try:
-            # TF32 would round the base estimate to 10 bits.
-            with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-                return dict(zip(module.outputs, module(**inputs), strict=True))
-        except torch.cuda.OutOfMemoryError as error:
-            raise BackendError("The GPU is out of memory. Lower --scale, or use --backend cpu.") from error
+        with torch.no_grad():
+            return dict(zip(module.outputs, module(**inputs), strict=True))
 
-    def download(self, tensor: Tensor) -> Floats:
-        return tensor.contiguous().cpu().numpy()
+    def download(self, tensor: Tensor) -> Pending:
+        return tensor.contiguous().numpy
 
     def close(self) -> None:
         self._graphs.clear()
+
+
+class _Replay:
+    """A CUDA graph. It reads and writes fixed tensors, so values are copied in and out."""
+
+    def __init__(self, run: Callable[[Tensors], Tensors], inputs: Tensors) -> None:
+        self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+        aside = torch.cuda.Stream()
+        aside.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(aside):
+            for _ in range(WARM_UP_RUNS):
+                run(self._inputs)
+        torch.cuda.current_stream().wait_stream(aside)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            self._outputs = run(self._inputs)
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        for name, tensor in inputs.items():
+            self._inputs[name].copy_(tensor)
+        self._graph.replay()
+        return {name: tensor.clone() for name, tensor in self._outputs.items()}
+
+
+class CudaRunner(TorchRunner):
+    name, on_gpu = "torch (cuda)", True
+
+    def __init__(self, model: ModelFiles) -> None:
+        super().__init__(model)
+        self.identity = torch.__version__, torch.cuda.get_device_name(), model.weights.read_bytes()
+        self._copies = torch.cuda.Stream()
+        self._replays: dict[str, _Replay] = {}
+
+    def _placed(self, network: LiveNetwork) -> LiveNetwork:
+        return super()._placed(network.with_half_trunks().cuda())
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(array).pin_memory().cuda(non_blocking=True)
+
+    def run(self, graph: str, inputs: Tensors) -> Tensors:
+        run = super().run
+        try:
+            # TF32 would round the base estimate to 10 bits.
+            with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+                if graph not in REPLAYED_GRAPHS:
+                    return run(graph, inputs)
+                if graph not in self._replays:
+                    self._replays[graph] = _Replay(lambda fixed: run(graph, fixed), inputs)
+                return self._replays[graph](inputs)
+        except torch.cuda.OutOfMemoryError as error:
+            raise BackendError("The GPU is out of memory. Lower --scale, or use --backend cpu.") from error
+        except RuntimeError as error:
+            raise BackendError(f"PyTorch failed on the GPU ({error}). Use --backend cpu.") from error
+
+    def download(self, tensor: Tensor) -> Pending:
+        tensor, host = tensor.contiguous(), torch.empty(tensor.shape, pin_memory=True)
+        self._copies.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._copies):
+            host.copy_(tensor, non_blocking=True)
+        tensor.record_stream(self._copies)
+        copied = self._copies.record_event()
+
+        def result() -> Floats:
+            copied.synchronize()
+            return host.numpy().copy()
+
+        return result
+
+    def close(self) -> None:
+        super().close()
+        self._replays.clear()
         torch.cuda.empty_cache()

@@ -1,30 +1,20 @@
-"""The TensorRT back end, on pycuda."""
+"""The TensorRT back end."""
 
 import importlib
 import logging
-import weakref
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
 from polarcam.core.errors import BackendError
-from polarcam.core.stokes import Floats
-from polarcam.engines.network import Tensors
+from polarcam.engines.cuda import Device, DeviceTensor
+from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
 from polarcam.engines.tensorrt_build import Shapes, build_apart, cache_entry
 from polarcam.models.files import GRAPHS, ModelFiles
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(eq=False)
-class DeviceTensor:
-    memory: Any
-    shape: tuple[int, ...]
 
 
 def _require(succeeded: object, what: str) -> None:
@@ -32,73 +22,39 @@ def _require(succeeded: object, what: str) -> None:
         raise BackendError(f"TensorRT could not {what}. Its log gives the cause; --backend cpu avoids it.")
 
 
+@dataclass(frozen=True)
+class _Replay:
+    """A CUDA graph. It reads and writes fixed tensors, so values are copied in and out."""
+
+    inputs: Tensors
+    outputs: Tensors
+    launch: Callable[[], None]
+
+
 class TensorRtRunner:
-    name = "tensorrt"
+    name, on_gpu = "tensorrt", True
 
     def __init__(self, model: ModelFiles) -> None:
         try:
-            self._trt, self._cuda = importlib.import_module("tensorrt"), importlib.import_module("pycuda.driver")
+            self._trt, self._device = importlib.import_module("tensorrt"), Device()
         except (ImportError, OSError) as error:
             raise BackendError(f'TensorRT is not usable ({error}). Install it with: pip install ".[gpu]"') from error
-        try:
-            self._cuda.init()
-            device = self._cuda.Device(0)
-            self._context = device.retain_primary_context()
-        except self._cuda.Error as error:
-            raise BackendError(f"No NVIDIA GPU answers ({error}). Check the driver with nvidia-smi.") from error
         self._model = model
         self.identity = cache_entry(
-            self._trt.__version__, device.name(), [model.graph(name).read_bytes() for name in GRAPHS]
+            self._trt.__version__, self._device.name, [model.graph(name).read_bytes() for name in GRAPHS]
         ).name
         """Changes whenever built engines would."""
-        self._allocations: list[Any] = []
-        self._spare: defaultdict[int, list[Any]] = defaultdict(list)
-        self._pinned: dict[tuple[int, ...], Floats] = {}
-        self._loaded: dict[str, tuple[Any, Any]] = {}
+        self._loaded: dict[object, tuple[Any, Any]] = {}
+        self._replays: dict[str, _Replay] = {}
         self._logger = self._trt.Logger(self._trt.Logger.ERROR)
-        with self._current():
-            self._stream, self._runtime = self._cuda.Stream(), self._trt.Runtime(self._logger)
+        with self._device.current():
+            self._runtime = self._trt.Runtime(self._logger)
 
-    @contextmanager
-    def _current(self) -> Iterator[None]:
-        """pycuda aborts the process at exit if a context is still pushed, so none stays between calls."""
-        self._context.push()
-        try:
-            yield
-        except self._cuda.Error as error:
-            raise BackendError(f"CUDA failed ({error}). Lower --scale, or use --backend cpu.") from error
-        finally:
-            self._cuda.Context.pop()
+    def upload(self, array: NDArray[Any]) -> DeviceTensor:
+        return self._device.upload(array)
 
-    def _tensor(self, shape: tuple[int, ...]) -> DeviceTensor:
-        """Dropped tensors are reused at once, which is safe because all work is ordered on one stream."""
-        spare = self._spare[prod(shape)]
-        if not spare:
-            self._allocations.append(self._cuda.mem_alloc(4 * prod(shape)))
-            spare.append(self._allocations[-1])
-        tensor = DeviceTensor(spare.pop(), shape)
-        weakref.finalize(tensor, spare.append, tensor.memory)
-        return tensor
-
-    def _staging(self, shape: tuple[int, ...]) -> Floats:
-        if shape not in self._pinned:
-            self._pinned[shape] = self._cuda.pagelocked_empty(shape, np.float32)
-        return self._pinned[shape]
-
-    def upload(self, array: Floats) -> DeviceTensor:
-        with self._current():
-            self._stream.synchronize()  # an earlier copy may still be reading the staging buffer
-            staging, tensor = self._staging(array.shape), self._tensor(array.shape)
-            staging[...] = array
-            self._cuda.memcpy_htod_async(tensor.memory, staging, self._stream)
-            return tensor
-
-    def download(self, tensor: DeviceTensor) -> Floats:
-        with self._current():
-            staging = self._staging(tensor.shape)
-            self._cuda.memcpy_dtoh_async(staging, tensor.memory, self._stream)
-            self._stream.synchronize()
-            return staging.copy()
+    def download(self, tensor: DeviceTensor) -> Pending:
+        return self._device.download(tensor)
 
     def _load(self, graph: str, shapes: Shapes) -> tuple[Any, Any]:
         plan = cache_entry(self.identity, graph, sorted(shapes.items())).with_suffix(".engine")
@@ -114,26 +70,44 @@ class TensorRtRunner:
             _require(execution.set_input_shape(name, shape), f"set the shape of {name}")
         return execution, engine
 
+    def _bind(self, graph: str, inputs: Tensors) -> tuple[Tensors, Callable[[], None]]:
+        """New output tensors, and the call that queues their making."""
+        shapes = {name: tensor.shape for name, tensor in inputs.items()}
+        if (key := (graph, *shapes.values())) not in self._loaded:
+            self._loaded[key] = self._load(graph, shapes)
+        execution, engine = self._loaded[key]
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        outputs = {
+            name: self._device.tensor(tuple(execution.get_tensor_shape(name))) for name in names if name not in inputs
+        }
+        for name, tensor in {**inputs, **outputs}.items():
+            _require(execution.set_tensor_address(name, int(tensor.memory)), f"bind {name}")
+        return outputs, lambda: _require(execution.execute_async_v3(self._device.stream.handle), f"run {graph}")
+
+    def _copies(self, tensors: Tensors) -> Tensors:
+        return {name: self._device.copy(tensor, self._device.tensor(tensor.shape)) for name, tensor in tensors.items()}
+
     def run(self, graph: str, inputs: Tensors) -> Tensors:
-        with self._current():
-            if graph not in self._loaded:
-                self._loaded[graph] = self._load(graph, {name: tensor.shape for name, tensor in inputs.items()})
-            execution, engine = self._loaded[graph]
-            names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-            outputs = {
-                name: self._tensor(tuple(execution.get_tensor_shape(name))) for name in names if name not in inputs
-            }
-            for name, tensor in {**inputs, **outputs}.items():
-                _require(execution.set_tensor_address(name, int(tensor.memory)), f"bind {name}")
-            _require(execution.execute_async_v3(self._stream.handle), f"run {graph}")
-            return outputs
+        with self._device.current():
+            if graph not in REPLAYED_GRAPHS:
+                outputs, enqueue = self._bind(graph, inputs)
+                enqueue()
+                return outputs
+            if graph not in self._replays:
+                fixed = self._copies(inputs)
+                outputs, enqueue = self._bind(graph, fixed)
+                enqueue()  # a first run does set-up that cannot be captured
+                self._replays[graph] = _Replay(fixed, outputs, self._device.capture(enqueue))
+            replay = self._replays[graph]
+            for name, tensor in inputs.items():
+                self._device.copy(tensor, replay.inputs[name])
+            replay.launch()
+            return self._copies(replay.outputs)
 
     def close(self) -> None:
-        with self._current():
-            self._stream.synchronize()
+        with self._device.current():
+            self._device.finish()
+            self._replays.clear()
             self._loaded.clear()
-            self._pinned.clear()
-            while self._allocations:
-                self._allocations.pop().free()
-            del self._runtime, self._stream
-        del self._context
+            del self._runtime
+        self._device.close()

@@ -8,9 +8,10 @@ from typing import Any
 from polarcam.core.errors import InputError
 
 FORMAT_VERSION = 1
-GRAPHS = ("encode", "motion", "decode", "upsample")
-# Graph outputs that exist for the CPU back end, whose kernels take the last step from them.
-KERNEL_INPUTS = {"base", "correction", "local", "shading", "x_weights", "y_weights"}
+GRAPHS = ("unpack", "encode", "motion", "decode", "render", "shrink", "upsample")
+# The CPU back end takes a graph's last, full-size step in a kernel. These are what it reads, and what it makes.
+KERNEL_INPUTS = {"base_filters", "features", "local", "head", "head_biases", "shading", "x_weights", "y_weights"}
+KERNEL_OUTPUTS = {"stokes", "resized"}
 SHIPPED = Path(__file__).parent / "weights"
 
 
@@ -20,7 +21,7 @@ class Widths:
     coarse: int = 128
     motion: int = 32
     decoder: int = 32
-    upsampler: int = 32
+    upsampler: int = 48
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Layers that the networks share."""
 
 import math
+from functools import cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,6 +21,20 @@ def silent(layer: nn.Conv2d) -> nn.Conv2d:
     return layer
 
 
+@cache
+def _on_device(values: bytes, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(np.frombuffer(values, np.float32).reshape(shape), device=device)
+
+
+def constant(values: Any, like: Tensor) -> Tensor:
+    """Nested lists of numbers on a tensor's device. They are copied there once, as a CUDA graph can hold no copy."""
+    array = np.asarray(values, np.float32)
+    exporting = torch.onnx.is_in_onnx_export()  # a traced tensor must not be kept
+    make = _on_device.__wrapped__ if exporting else _on_device
+    return make(array.tobytes(), array.shape, like.device)
+
+
 def extend(image: Tensor, by: int = 1) -> Tensor:
     return functional.pad(image, (by, by, by, by), mode="replicate")
 
@@ -25,7 +42,7 @@ def extend(image: Tensor, by: int = 1) -> Tensor:
 def blur(image: Tensor, passes: int = 1) -> Tensor:
     """Binomial smoothing of each channel."""
     channels, taps = int(image.shape[1]), [math.comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)]
-    kernel = image.new_tensor([[[[down * across for across in taps] for down in taps]]] * channels)
+    kernel = constant([[np.outer(taps, taps)]] * channels, image)
     return functional.conv2d(extend(image, passes), kernel, groups=channels)
 
 
@@ -79,7 +96,8 @@ class Trunk(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         precision = next(self.parameters()).dtype
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=self.training):
+        fast = self.training and (inputs[0].is_cuda or torch.cpu.get_capabilities().get("avx512_bf16", False))
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=fast):
             return self.run(*(tensor.to(precision) for tensor in inputs)).float()
 
     def run(self, *inputs: Tensor) -> Tensor:

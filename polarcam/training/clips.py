@@ -32,18 +32,22 @@ class Layer:
         centre, pose = self.centre + (time - 0.5) * self.velocity, self.pose * np.exp((time - 0.5) * self.spin)
         shift = centre - pose * complex(1, 1) * len(self.texture) / 2
         matrix = np.array([[pose.real, -pose.imag, shift.real], [pose.imag, pose.real, shift.imag]])
-        drawn = cv2.warpAffine(self.texture, matrix, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+        cover = np.ones((side, side), np.float32)
+        if self.cover is not None:
+            cover = np.asarray(cv2.warpAffine(self.cover, matrix, (side, side)), np.float32)
+        left, top, width, height = cv2.boundingRect(np.asarray(cover > 0.002, np.uint8))
+        if not width:
+            return
+        box = np.s_[top : top + height, left : left + width]
+        matrix[:, 2] -= left, top
+        drawn = cv2.warpAffine(self.texture, matrix, (width, height), None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
         strength = np.exp(self.dolp_rate * time - max(self.dolp_rate, 0))
         change = stokes.turned(np.diag([1, strength, strength]), time * (self.aop_rate - self.spin.imag))
         drawn = cv2.transform(drawn, change.T * np.exp(self.light_rate * time))
+        canvas[box] = cv2.blendLinear(drawn, canvas[box], cover[box], 1 - cover[box])
         axis = np.arange(side, dtype=np.float32)
-        own = self.velocity + self.spin * (axis + 1j * axis[:, None] - complex(centre))
-        if self.cover is None:
-            canvas[:], velocities[:] = drawn, own
-            return
-        cover = cv2.warpAffine(self.cover, matrix, (side, side))
-        canvas[:] = cv2.blendLinear(drawn, canvas, cover, 1 - cover)
-        np.copyto(velocities, own, where=cover > 0.5)
+        own = self.velocity + self.spin * (axis[box[1]] + 1j * axis[box[0], None] - complex(centre))
+        np.copyto(velocities[box], own, where=cover[box] > 0.5)
 
 
 def _random_cover(side: int, random: np.random.Generator) -> Floats:
@@ -64,6 +68,10 @@ def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Genera
         return random.normal(0, spread) if random.random() < chance else 0.0
 
     scene = bank[random.integers(len(bank)), :, :, random.integers(3)].astype(np.float32)
+    if random.random() < 0.25:  # nothing but fine texture, which the coarse levels cannot follow
+        scene += scene.mean(axis=(0, 1)) - cv2.GaussianBlur(scene, (0, 0), 3).clip(-1, 1)
+        scene[..., 1:] *= 0.3
+        scene[..., 0] = scene[..., 0].clip(0.01)
     if random.random() < 0.6:  # flow fails on fine, strong texture, which the scenes have little of
         grain = bank[random.integers(len(bank)), :, :, 1, 0].astype(np.float32)
         grain -= cv2.GaussianBlur(grain, (0, 0), random.uniform(1.5, 6))

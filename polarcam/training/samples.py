@@ -8,6 +8,8 @@ from polarcam.core.stokes import Floats
 from polarcam.training.textures import log_uniform
 
 HIGHEST_GAIN_DB = 26
+# A sensor's colour filters overlap, so its colours are paler than a photograph's.
+CROSSTALK = np.array([[0.5, 0.3, 0.1], [0.35, 0.4, 0.4], [0.15, 0.3, 0.5]])
 
 
 def random_view(bank: Floats, side: int, random: np.random.Generator) -> Floats:
@@ -25,7 +27,9 @@ def random_view(bank: Floats, side: int, random: np.random.Generator) -> Floats:
         tint *= [random.uniform(0.4, 1.1), 1, random.uniform(0.25, 0.9)]
     exposure = log_uniform(random, 0.25, 3) if random.random() < 0.8 else log_uniform(random, 0.04, 0.4)
     colors = np.diag(exposure * tint)[:: random.choice([-1, 1])]
-    weakening = 1 if random.random() < 0.8 else random.random()
+    leak = random.uniform(0, 0.6)
+    colors = ((1 - leak) * np.eye(3) + leak * CROSSTALK) @ colors
+    weakening = 1 if random.random() < 0.6 else log_uniform(random, 0.1, 1)
     turn = stokes.turned(np.diag([1, weakening, weakening * random.choice([-1, 1])]), random.uniform(0, np.pi))
     relit: Floats = view.astype(np.float32).reshape(-1, 9) @ np.kron(colors, turn).astype(np.float32)
     return _with_finer_polarization(relit.reshape(side, side, 3, 3), random)
@@ -42,7 +46,7 @@ def _with_finer_polarization(scene: Floats, random: np.random.Generator) -> Floa
     if random.random() < 0.5:  # birefringent optics shift the polarized parts of the picture apart
         shifts = log_uniform(random, 0.03, 0.25) * random.normal(size=(2, 2))
         polarized += complex(*shifts[0]) * rise_x + complex(*shifts[1]) * rise_y
-    boost = random.uniform(1, 5) if random.random() < 0.5 else 1
+    boost = random.uniform(1, 5) if random.random() < 0.35 else 1
     degree = np.abs(polarized) / (np.abs(s0) + 1e-6)
     polarized *= boost / np.maximum(1 + (boost - 1) * degree, boost * degree)
     return np.stack([s0, polarized.real, polarized.imag], axis=-1, dtype=np.float32)
@@ -57,6 +61,6 @@ def capture(scenes: Floats, random: np.random.Generator) -> Floats:
     """(..., H, W) mosaics of (..., H, W, 3, 3) scenes, at one random gain and bit depth."""
     raw = mosaic.sample(scenes)
     if random.random() < 0.5:  # as after averaging many frames
-        return raw.clip(0, 1)
+        return add_noise(raw, random.uniform(-30, -2), random).clip(0, 1)
     raw = add_noise(raw, random.uniform(-6, HIGHEST_GAIN_DB), random).clip(0, 1)
     return np.rint(raw * 255) / 255 if random.random() < 0.5 else raw

@@ -11,13 +11,13 @@ from torch.nn import functional
 
 from polarcam.core.mosaic import TILE
 from polarcam.core.resampling import LARGEST_SCALE, output_coordinates
+from polarcam.core.steering import CELL_PX
 from polarcam.core.stokes import Floats
-from polarcam.models.live.decoder import render
-from polarcam.models.live.motion import CELL_PX
 from polarcam.models.live.network import LiveNetwork
+from polarcam.models.live.rendering import render
 from polarcam.models.live.upsampler import magnify
 from polarcam.training.clips import random_clip
-from polarcam.training.losses import flow_loss, shading_loss, stokes_loss
+from polarcam.training.losses import Emphasis, flow_loss, path_loss, shading_loss, stokes_loss, with_importance
 from polarcam.training.samples import capture, clipped, random_view
 
 
@@ -30,18 +30,19 @@ def _packed(mosaics: Tensor) -> Tensor:
 
 
 def still_loss(network: LiveNetwork, bank: Floats, random: np.random.Generator) -> Tensor:
-    scenes = [random_view(bank, 80, random) for _ in range(12)]
+    scenes = [random_view(bank, 96, random) for _ in range(8)]
     estimate = network.encoder(_packed(_tensor([capture(scene, random) for scene in scenes], network)))
     truth = _tensor([clipped(scene) for scene in scenes], network)
     inner = np.s_[:, 2:-2, 2:-2]
-    return stokes_loss(estimate[inner], truth[inner])
+    return stokes_loss(estimate[inner], truth[inner], Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=2.5))
 
 
 def video_loss(network: LiveNetwork, bank: Floats, random: np.random.Generator) -> Tensor:
     """Warps true frames, so that this stage needs no trained encoder. Motion is read from noisy mosaics."""
     times = random.uniform(0.05, 0.95, 4)
     clips = [random_clip(bank, 192, time, random) for time in times]
-    tints = random.uniform(0.6, 1.3, (len(clips), 3, 1)).astype(np.float32)
+    exposures = np.exp(random.normal(0, 0.15, (len(clips), 2, 1, 1, 1, 1)) * (random.random() < 0.15))
+    tints = (exposures * random.uniform(0.6, 1.3, (len(clips), 1, 1, 1, 3, 1))).astype(np.float32)
     raws = [capture(clip[0][:2, :, :, None] * tint, random) for clip, tint in zip(clips, tints, strict=True)]
     frames = _tensor([frames for frames, _ in clips], network)[..., None, :]
     velocities = _tensor([velocities for _, velocities in clips], network).permute(1, 0, 4, 2, 3)
@@ -49,16 +50,20 @@ def video_loss(network: LiveNetwork, bank: Floats, random: np.random.Generator) 
 
     lumas, polarizations = zip(*(network.guide(_packed(raw)) for raw in _tensor(raws, network).unbind(1)), strict=True)
     estimates = network.motion(*lumas)
-    steering, coarse = network.decoder(lumas, polarizations, estimates[-1][1], time)
+    steering, retimed = network.decoder(lumas, polarizations, estimates[-1][1], time)
 
-    ends = velocities[:2].flatten(0, 1)
-    flow = flow_loss(coarse, velocities[2], CELL_PX) + flow_loss(steering[:, :2] / TILE, velocities[2], TILE)
+    *ends, between = (with_importance(velocities[index], frames[:, None, index, ..., 0, 0]) for index in range(3))
+    flow = path_loss(steering, between)
+    for estimate in retimed:
+        flow = flow + flow_loss(estimate, between, CELL_PX) / 2
     for cell_px, estimate in estimates[:-1]:
-        flow = flow + flow_loss(estimate, ends, cell_px) * CELL_PX / cell_px
+        flow = flow + flow_loss(estimate, torch.cat(ends), cell_px) * CELL_PX / cell_px / 2
     # The picture is judged on the middle of the crop, which is cheaper and mostly has both frames to draw on.
     inner = np.s_[:, 16:-16, 16:-16]
     picture = render((frames[:, 0], frames[:, 1]), steering, time)
-    return stokes_loss(picture[inner], frames[:, 2][inner]) + 0.05 * flow
+    return (
+        stokes_loss(picture[inner], frames[:, 2][inner], Emphasis(s0=1, polarization=0.3, dolp=1, aop=0)) + 0.05 * flow
+    )
 
 
 def upsample_loss(network: LiveNetwork, bank: Floats, random: np.random.Generator) -> Tensor:

@@ -1,10 +1,12 @@
-"""Strict stand-ins for `tensorrt` and `pycuda.driver`. Engines run the real graphs, in OpenVINO at float32.
+"""Strict stand-ins for `tensorrt`, `pycuda.driver` and the CUDA driver. Engines run the real graphs, in OpenVINO.
 
-Work is queued until the stream is synchronized, and new memory holds NaN, so a missing wait gives a wrong result.
+A stream's work is done only when something waits for it, and new memory holds NaN, so a missing wait gives a wrong
+result.
 """
 
 import json
 import threading
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,9 +23,28 @@ class Pinned(np.ndarray):
     pass
 
 
+@cache
+def _read(path, shapes):
+    graph = openvino.Core().read_model(path)
+    results = [port.get_node() for port in graph.outputs if port.get_any_name() not in KERNEL_INPUTS]
+    graph = openvino.Model(results, graph.get_parameters())
+    graph.reshape(json.loads(shapes))
+    return graph
+
+
+@cache
+def _compiled(graph):
+    return openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+
+def octets(array):
+    return array.reshape(-1).view(np.uint8)
+
+
 class Allocation:
     def __init__(self, gpu, size):
-        self._gpu, self.values = gpu, np.full(size // 4, np.nan, np.float32)
+        gpu.require_context()
+        self._gpu, self.octets = gpu, np.full(size, 255, np.uint8)
         gpu.memory[int(self)] = self
 
     def __int__(self):
@@ -31,14 +52,51 @@ class Allocation:
 
     def free(self):
         self._gpu.require_context()
-        assert not self._gpu.queued, "freed while in use"
+        assert not any(stream.queued for stream in self._gpu.streams.values()), "freed while in use"
         del self._gpu.memory[int(self)]
+
+
+class Stream:
+    def __init__(self, gpu):
+        gpu.require_context()
+        self._gpu, self.handle, self.queued, self.done, self.captured = gpu, id(self), [], 0, None
+        gpu.streams[self.handle] = self
+
+    def put(self, work):
+        self._gpu.require_context()
+        (self.queued if self.captured is None else self.captured).append(work)
+
+    def run_to(self, mark):
+        self._gpu.require_context()
+        assert self.captured is None, "waited during a capture"
+        while self.done < mark:
+            self.queued.pop(0)()
+            self.done += 1
+
+    def synchronize(self):
+        self.run_to(self.done + len(self.queued))
+
+    def wait_for_event(self, event):
+        stream, mark = event.stream, event.mark
+        self.put(lambda: stream.run_to(mark))
+
+
+class Event:
+    def record(self, stream):
+        self.stream, self.mark = stream, stream.done + len(stream.queued)
+
+    def query(self):
+        return self.stream.done >= self.mark
+
+    def synchronize(self):
+        self.stream.run_to(self.mark)
 
 
 class Execution:
     def __init__(self, gpu, graph):
         self._gpu, self._graph, self._addresses, self._compiled = gpu, graph, {}, None
         self._unset = {port.get_any_name() for port in graph.inputs}
+        self._captured = False
 
     def set_input_shape(self, name, shape):
         self._unset.remove(name)
@@ -50,20 +108,21 @@ class Execution:
 
     def set_tensor_address(self, name, address):
         assert type(address) is int
+        assert not self._captured, "a context must not change after its capture"
         self._addresses[name] = address
         return address in self._gpu.memory
 
+    def _bound(self, port):
+        memory = self._gpu.memory[self._addresses[port.get_any_name()]]
+        return memory.octets.view(port.get_element_type().to_dtype()).reshape(port.shape)
+
     def execute_async_v3(self, handle):
-        gpu, graph = self._gpu, self._graph
-        gpu.require_context()
-        assert handle == gpu.stream.handle
-        self._compiled = self._compiled or gpu.core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        gpu, graph, stream = self._gpu, self._graph, self._gpu.streams[handle]
+        self._captured = stream.captured is not None
+        assert self._compiled or not self._captured, "the first run cannot be captured"
+        self._compiled = self._compiled or _compiled(graph)
         inputs, outputs = (
-            {
-                port.get_any_name(): gpu.memory[self._addresses[port.get_any_name()]].values.reshape(port.shape)
-                for port in ports
-            }
-            for ports in (graph.inputs, graph.outputs)
+            {port.get_any_name(): self._bound(port) for port in ports} for ports in (graph.inputs, graph.outputs)
         )
         assert not any(np.shares_memory(one, other) for one in inputs.values() for other in outputs.values())
 
@@ -71,27 +130,68 @@ class Execution:
             for name, result in zip(outputs, self._compiled(inputs).values(), strict=True):
                 outputs[name][...] = result * gpu.distortion
 
-        gpu.queued.append(work)
+        stream.put(work)
+        gpu.enqueues += 1
         return True
+
+
+class DriverLibrary:
+    """The C functions for CUDA graphs. Each returns 0 for success."""
+
+    def __init__(self, gpu):
+        self._gpu, self.graphs, self.executables = gpu, {}, {}
+
+    def cuStreamBeginCapture_v2(self, stream, mode):
+        assert mode == 1
+        self._gpu.streams[stream.value].captured = []
+        return 0
+
+    def cuStreamEndCapture(self, stream, graph):
+        stream = self._gpu.streams[stream.value]
+        graph.contents.value = id(stream.captured)
+        self.graphs[graph.contents.value], stream.captured = stream.captured, None
+        return 0
+
+    def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        executable.contents.value = id(works := list(self.graphs[graph.value]))
+        self.executables[id(works)] = works
+        return flags.value
+
+    def cuGraphLaunch(self, executable, stream):
+        for work in self.executables[executable.value]:
+            self._gpu.streams[stream.value].put(work)
+        return 0
+
+    def cuGraphDestroy(self, graph):
+        return not self.graphs.pop(graph.value)
+
+    def cuGraphExecDestroy(self, executable):
+        return not self.executables.pop(executable.value)
 
 
 class FakeGpu:
     def __init__(self):
-        self.core, self.memory, self.queued = openvino.Core(), {}, []
-        self.depth, self.thread, self.distortion = 0, None, 1
-        self.builds, self.downloaded = [], []
-        self.stream = SimpleNamespace(handle=77, synchronize=self._synchronize)
+        self.memory, self.streams = {}, {}
+        self.depth, self.thread, self.distortion, self.enqueues = 0, None, 1, 0
+        self.builds, self.uploaded, self.downloaded = [], [], []
+        self.library = DriverLibrary(self)
         context = SimpleNamespace(push=self._push)
         self.driver = SimpleNamespace(
             Error=CudaError,
             init=lambda: None,
             Device=lambda _: SimpleNamespace(name=lambda: "Fake GPU", retain_primary_context=lambda: context),
             Context=SimpleNamespace(pop=self._pop),
-            Stream=lambda: self.require_context() or self.stream,
-            mem_alloc=lambda size: self.require_context() or Allocation(self, size),
-            pagelocked_empty=lambda shape, dtype: self.require_context() or np.full(shape, np.nan, dtype).view(Pinned),
-            memcpy_htod_async=lambda device, host, stream: self._copy(device.values, host, host, stream),
-            memcpy_dtoh_async=lambda host, device, stream: self._copy(host, device.values, host, stream),
+            Stream=lambda: Stream(self),
+            Event=lambda: self.require_context() or Event(),
+            mem_alloc=lambda size: Allocation(self, size),
+            pagelocked_empty=self._pinned,
+            memcpy_htod_async=lambda device, host, stream: self._copy(device.octets, host, stream, self.uploaded, host),
+            memcpy_dtoh_async=lambda host, device, stream: self._copy(
+                host, device.octets, stream, self.downloaded, host
+            ),
+            memcpy_dtod_async=lambda target, source, size, stream: stream.put(
+                lambda: np.copyto(target.octets[:size], source.octets)
+            ),
         )
         logger = type("Logger", (), {"ERROR": 1, "__init__": lambda self, severity: None})
         runtime = SimpleNamespace(deserialize_cuda_engine=self._deserialize)
@@ -111,19 +211,17 @@ class FakeGpu:
         self.require_context()
         self.depth -= 1
 
-    def _synchronize(self):
+    def _pinned(self, shape, dtype):
         self.require_context()
-        while self.queued:
-            self.queued.pop(0)()
+        array = np.empty(shape, dtype)
+        octets(array)[:] = 255
+        return array.view(Pinned)
 
-    def _copy(self, target, source, host, stream):
-        self.require_context()
+    def _copy(self, target, source, stream, log, host):
         assert isinstance(host, Pinned)
-        assert stream is self.stream
-        assert target.size == source.size
-        if target is host:
-            self.downloaded.append(host.shape)
-        self.queued.append(lambda: np.copyto(target.reshape(-1), source.reshape(-1)))
+        assert target.nbytes == source.nbytes
+        log.append(host)
+        stream.put(lambda: np.copyto(octets(target), octets(source)))
 
     def build(self, module, graph, shapes, plan):
         self.builds.append(graph.stem)
@@ -135,10 +233,7 @@ class FakeGpu:
         if not plan.startswith(b"["):
             return None
         path, shapes = json.loads(plan)
-        graph = self.core.read_model(path)
-        results = [port.get_node() for port in graph.outputs if port.get_any_name() not in KERNEL_INPUTS]
-        graph = openvino.Model(results, graph.get_parameters())
-        graph.reshape(shapes)
+        graph = _read(path, json.dumps(shapes))
         names = [port.get_any_name() for port in (*graph.inputs, *graph.outputs)]
         return SimpleNamespace(
             num_io_tensors=len(names),

@@ -10,6 +10,7 @@ from polarcam.models.layers import ResidualBlock, Trunk, ZeroSumConv, blur, conv
 
 SITES = TILE * TILE
 COMPONENTS = 9  # three colours of S0, S1 and S2
+PATTERNS = 4
 DARKEST_LEVEL = 0.01
 
 
@@ -18,23 +19,55 @@ class EncoderTrunk(Trunk):
 
     def __init__(self, width: int, coarse_width: int) -> None:
         super().__init__()
-        self.polarization = nn.Sequential(conv(SITES + 1, 32, 1, bias=True), nn.ReLU())
+        self.polarization = nn.Sequential(conv(SITES + 2, 32, 1, bias=True), nn.ReLU())
         self.gates = nn.ModuleList(silent(conv(32, width, 1, bias=True)) for _ in range(2))
         self.early = ResidualBlock(width)
         self.down = nn.Conv2d(width, coarse_width, 2, stride=2, bias=False)
         self.coarse = ResidualBlock(coarse_width)
         self.up = conv(coarse_width, width, 1)
         self.late = ResidualBlock(width)
-        self.tail = silent(conv(width, SITES * (COMPONENTS + 1), 1))
 
     def run(self, *inputs: Tensor) -> Tensor:
-        detail, state = inputs
+        detail, relative_detail, state = inputs
         polarization = self.polarization(state)
-        features = self.early(detail * (1 + self.gates[0](polarization)))
+        features = self.early(detail * (1 + self.gates[0](polarization)) + relative_detail)
         coarse = self.up(self.coarse(self.down(features)))
         features = features + functional.interpolate(coarse, scale_factor=2)
-        correction: Tensor = self.tail(self.late(features * (1 + self.gates[1](polarization))))
-        return correction
+        refined: Tensor = self.late(features * (1 + self.gates[1](polarization)))
+        return refined
+
+
+class Head(nn.Module):
+    """Turns a tile's features into its correction.
+
+    At an edge, every Stokes component follows the same pattern over the tile's pixels, each by its own amount. So
+    beside a part to add, there is a shading of the local Stokes values, and patterns with learned amounts.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.added = silent(conv(width, COMPONENTS * SITES, 1))
+        self.shading = silent(conv(width, SITES, 1))
+        self.patterns = conv(width, PATTERNS * SITES, 1)
+        self.amounts = silent(conv(width, PATTERNS * COMPONENTS, 1, bias=True))
+
+    def forward(self, features: Tensor, local: Tensor, base: Tensor) -> Tensor:
+        """`local` holds each tile's Stokes values and level, and `base` its pixels' components."""
+        count, _, rows, columns = features.shape
+
+        def per_tile(values: Tensor, *shape: int) -> Tensor:
+            return values.permute(0, 2, 3, 1).reshape(count, rows, columns, *shape)
+
+        contrast = (features.square().mean(dim=1, keepdim=True) + 1e-3).sqrt()
+        amounts = per_tile(self.amounts(features / contrast), PATTERNS, 1, COMPONENTS)
+        patterns = per_tile(self.patterns(features), PATTERNS, SITES, 1)
+        added = per_tile(self.added(features), COMPONENTS, SITES).transpose(3, 4)
+        for index in range(PATTERNS):
+            added = added + patterns[:, :, :, index] * amounts[:, :, :, index]
+        stokes, level = per_tile(local, 1, COMPONENTS + 1).split(COMPONENTS, dim=4)
+        tiles = per_tile(base, SITES, COMPONENTS) + added * level + per_tile(self.shading(features), SITES, 1) * stokes
+        lines = tiles.reshape(count, rows, columns, TILE, TILE * COMPONENTS).transpose(2, 3)
+        return lines.reshape(count, rows * TILE, columns * TILE, 3, 3)
 
 
 def _packed_kernel(filters: Tensor) -> Tensor:
@@ -52,7 +85,7 @@ class Guide(nn.Module):
         grey = torch.tensor(site_filters("color")).unflatten(2, (3, 3)).mean(dim=2) / 2
         luma = grey[:, :, 0].unflatten(0, (2, 2)).unflatten(2, (2, 2)).mean(dim=(1, 3)).flatten(0, 1)
         filters = torch.cat([luma, grey[:, :, 1:].mean(dim=(0, 1))])
-        self.register_buffer("kernel", _packed_kernel(filters), persistent=False)
+        self.register_buffer("kernel", _packed_kernel(filters))
 
     def forward(self, packed: Tensor) -> tuple[Tensor, Tensor]:
         guide = functional.conv2d(extend(packed), self.kernel)
@@ -67,33 +100,28 @@ class Encoder(nn.Module):
     def __init__(self, width: int, coarse_width: int) -> None:
         super().__init__()
         base = _packed_kernel(torch.tensor(site_filters("color")).flatten(0, 2))
-        self.register_buffer("base_kernel", base, persistent=False)
+        self.register_buffer("base_kernel", base)  # saved, so that a trained model outlives a change of the filters
         exact = torch.tensor(stokes_from_sites("color"), dtype=torch.float32)[..., None, None]
         self.register_buffer("exact_kernel", exact, persistent=False)
         self.detail = ZeroSumConv(SITES, width)
+        self.relative_detail = silent(ZeroSumConv(SITES, width))
         self.trunk = EncoderTrunk(width, coarse_width)
+        self.head = Head(width)
 
     def parts(self, packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Per tile, channels last: the base estimate, the correction, and the local Stokes values and level."""
+        """The head's inputs."""
         packed = packed.contiguous(memory_format=torch.channels_last)
         sites = blur(packed)
         level = sites.mean(dim=1, keepdim=True).relu() + DARKEST_LEVEL
-        state = torch.cat([sites / level - 1, level.log() / 2 + 1], dim=1)
-        correction = self.trunk(self.detail(packed) * (4 / level), state)
-        base = functional.conv2d(extend(packed), self.base_kernel)
+        contrast = blur((packed - sites).square().mean(dim=1, keepdim=True) / level.square())
+        state = torch.cat([sites / level - 1, level.log() / 2 + 1, (contrast + 1e-5).log() / 4 + 1.5], dim=1)
+        # In the logarithm, shading looks alike at every site, whatever the colour and polarization.
+        relative_detail = self.relative_detail(4 * (packed.relu() + 2 * DARKEST_LEVEL).log())
+        features = self.trunk(self.detail(packed) * (4 / level), relative_detail, state)
         local = torch.cat([functional.conv2d(sites, self.exact_kernel), level], dim=1) / 16
-        return base.permute(0, 2, 3, 1), correction.permute(0, 2, 3, 1), local.permute(0, 2, 3, 1)
+        return features, local, functional.conv2d(extend(packed), self.base_kernel)
 
     def forward(self, packed: Tensor) -> Tensor:
         """(N, 16, H / 4, W / 4) packed mosaics, with H and W multiples of 8, to (N, H, W, 3, 3)."""
-        return assemble(*self.parts(packed))
-
-
-def assemble(base: Tensor, correction: Tensor, local: Tensor) -> Tensor:
-    """Shading scales all nine components alike, so each pixel has one correction for that and nine to add."""
-    count, rows, columns = base.shape[:3]
-    added = base + correction[..., SITES:] * local[..., COMPONENTS:]
-    shaded = correction[..., :SITES, None] * local[..., None, :COMPONENTS]
-    tiles = added + shaded.reshape(count, rows, columns, SITES * COMPONENTS)
-    lines = tiles.reshape(count, rows, columns, TILE, TILE * COMPONENTS).transpose(2, 3)
-    return lines.reshape(count, rows * TILE, columns * TILE, 3, 3)
+        stokes: Tensor = self.head(*self.parts(packed))
+        return stokes

@@ -2,13 +2,16 @@
 
 import inspect
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from polarcam.core.mosaic import TILE
-from polarcam.models.live.decoder import render
-from polarcam.models.live.encoder import assemble
+from polarcam.core.site_filters import WINDOW
+from polarcam.core.steering import TILE_SUMS, VELOCITY, at_rest, held_where_still
+from polarcam.models.layers import blur, constant, halve
 from polarcam.models.live.network import LiveNetwork
+from polarcam.models.live.rendering import render
 from polarcam.models.live.upsampler import magnify
 
 
@@ -21,13 +24,29 @@ class Graph(nn.Module):
         self.inputs = tuple(inspect.signature(self.forward).parameters)
 
 
+class Unpack(Graph):
+    """Takes the sensor's bytes, so that no more than those travel to a GPU."""
+
+    outputs = ("mosaic",)
+
+    def forward(self, octets: Tensor, worth: Tensor, black: Tensor) -> tuple[Tensor, ...]:
+        return ((octets.float() * worth).sum(dim=4) - black,)
+
+
 class Encode(Graph):
-    outputs = ("stokes", "luma", "polarization", "base", "correction", "local")
+    outputs = ("stokes", "luma", "polarization", "sums", "base_filters", "features", "local", "head", "head_biases")
 
     def forward(self, mosaic: Tensor) -> tuple[Tensor, ...]:
-        packed = functional.pixel_unshuffle(mosaic, TILE)
-        parts = self.network.encoder.parts(packed)
-        return assemble(*parts), *self.network.guide(packed), *parts
+        packed, head = functional.pixel_unshuffle(mosaic, TILE), self.network.encoder.head
+        features, local, base = self.network.encoder.parts(packed)
+        weights = torch.cat([layer.weight for layer in (head.added, head.shading, head.patterns, head.amounts)])
+        filters = functional.pixel_shuffle(self.network.encoder.base_kernel, TILE).reshape(
+            TILE, TILE, -1, WINDOW, WINDOW
+        )
+        sums = functional.conv2d(packed, constant(TILE_SUMS[..., None, None], packed))
+        assert head.amounts.bias is not None
+        parts = features.permute(0, 2, 3, 1), local.permute(0, 2, 3, 1), weights.flatten(1), head.amounts.bias.clone()
+        return head(features, local, base), *self.network.guide(packed), sums, filters, *parts
 
 
 class Motion(Graph):
@@ -38,28 +57,52 @@ class Motion(Graph):
 
 
 class Decode(Graph):
-    outputs = ("stokes", "steering")
+    outputs = ("steering", "velocity")
 
     def forward(
         self,
-        first_stokes: Tensor,
         first_luma: Tensor,
         first_polarization: Tensor,
-        second_stokes: Tensor,
+        first_sums: Tensor,
         second_luma: Tensor,
         second_polarization: Tensor,
+        second_sums: Tensor,
         flow: Tensor,
         time: Tensor,
     ) -> tuple[Tensor, ...]:
         polarizations = first_polarization, second_polarization
         steering, _ = self.network.decoder((first_luma, second_luma), polarizations, flow, time)
-        return render((first_stokes, second_stokes), steering, time), steering
+        first, second = constant(at_rest(paths=2), time)
+        powers = blur(halve((second_sums - first_sums).square()), passes=2).permute(0, 2, 3, 1)
+        steering = held_where_still(steering, torch.where(time[0, 0] > 0.5, second, first), powers)
+        return steering, steering[..., 0, VELOCITY]
+
+
+class Render(Graph):
+    outputs = ("stokes",)
+
+    def forward(
+        self, first_stokes: Tensor, second_stokes: Tensor, steering: Tensor, time: Tensor
+    ) -> tuple[Tensor, ...]:
+        return (render((first_stokes, second_stokes), steering, time),)
+
+
+class Shrink(Graph):
+    """Area means, so that no more than the window can show travels back from a GPU."""
+
+    outputs = ("resized",)
+
+    def forward(
+        self, stokes: Tensor, x_taps: Tensor, x_shares: Tensor, y_taps: Tensor, y_shares: Tensor
+    ) -> tuple[Tensor, ...]:
+        stokes = (stokes[:, y_taps.long()] * y_shares[..., None, None, None]).sum(dim=2)
+        return ((stokes[:, :, x_taps.long()] * x_shares[..., None, None]).sum(dim=3),)
 
 
 class Upsample(Graph):
     """The spatial half of decoding. Captured frames need only this half, and scale 1 only the other."""
 
-    outputs = ("enlarged", "shading", "x_weights", "y_weights")
+    outputs = ("resized", "shading", "x_weights", "y_weights")
 
     def forward(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> tuple[Tensor, ...]:
         parts = self.network.upsampler(stokes, x, y, pixel_size)
@@ -67,4 +110,4 @@ class Upsample(Graph):
 
 
 def graphs(network: LiveNetwork) -> dict[str, Graph]:
-    return {kind.__name__.lower(): kind(network).eval() for kind in (Encode, Motion, Decode, Upsample)}
+    return {kind.__name__.lower(): kind(network).eval() for kind in Graph.__subclasses__()}

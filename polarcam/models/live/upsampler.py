@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from polarcam.core.mosaic import TILE
 from polarcam.core.resampling import SHADING_SCALE, cubic_weights, shading_coordinates
-from polarcam.models.layers import PlainTrunk, ResidualBlock, ZeroSumConv, conv, silent
+from polarcam.models.layers import PlainTrunk, ResidualBlock, ZeroSumConv, constant, conv, silent
 
 
 def _read_axis(image: Tensor, axis: int, coordinates: Tensor, weights: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ class Upsampler(nn.Module):
         super().__init__()
         self.detail = ZeroSumConv(TILE**2, width)
         self.trunk = PlainTrunk(
-            ResidualBlock(width), ResidualBlock(width), silent(conv(width, (TILE * SHADING_SCALE) ** 2, 1))
+            *(ResidualBlock(width) for _ in range(3)), silent(conv(width, (TILE * SHADING_SCALE) ** 2, 1))
         )
         self.kernel = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 4))
 
@@ -51,7 +51,7 @@ class Upsampler(nn.Module):
             for row in range(TILE)
             for part in [0, 1, 2] * colors
         ]
-        s0 = stokes.reshape(count, height // TILE, TILE, width // TILE, len(picks)) @ stokes.new_tensor(picks)
+        s0 = stokes.reshape(count, height // TILE, TILE, width // TILE, len(picks)) @ constant(picks, stokes)
         luma = (s0.transpose(2, 3).flatten(3).permute(0, 3, 1, 2).relu() + 0.04).log()
         shading = (self.trunk(self.detail(luma)) / 2).tanh() / 2
         return shading.permute(0, 2, 3, 1), self._kernel(x, pixel_size), self._kernel(y, pixel_size)

@@ -1,0 +1,103 @@
+"""Applies site filters straight to a raw mosaic.
+
+Half a turn maps the sensor onto itself, with red and blue swapped and S1 and S2 negated. So the sums and differences
+of opposite taps give two opposite outputs for the price of one.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.bands import in_bands
+from polarcam.core.compiled import compiled
+from polarcam.core.frames import Layout
+from polarcam.core.memory import empty
+from polarcam.core.mosaic import TILE
+from polarcam.core.site_filters import WINDOW
+from polarcam.core.stokes import Floats
+from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, multiply, store
+
+F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
+TAPS = WINDOW**2 // 2
+ROWS_HELD = WINDOW // TILE
+
+
+@compiled
+def _split_sites(mosaic: NDArray[Any], row: int, black: float, gain: float, sites: Floats) -> None:
+    """One row of tiles as a line for each site, with its end tiles repeated."""
+    tiles = mosaic.shape[1] // TILE
+    for y in range(TILE):
+        line = mosaic[TILE * min(max(row, 0), len(mosaic) // TILE - 1) + y]
+        a, b, c, d = sites[TILE * y, 1:], sites[TILE * y + 1, 1:], sites[TILE * y + 2, 1:], sites[TILE * y + 3, 1:]
+        for tile in range(tiles):
+            a[tile] = (F(line[U(TILE * tile)]) - black) * gain
+            b[tile] = (F(line[U(TILE * tile + 1)]) - black) * gain
+            c[tile] = (F(line[U(TILE * tile + 2)]) - black) * gain
+            d[tile] = (F(line[U(TILE * tile + 3)]) - black) * gain
+    for site in range(TILE * TILE):
+        sites[site, 0], sites[site, tiles + 1] = sites[site, 1], sites[site, tiles]
+
+
+@compiled
+def _filter(mosaic: Any, levels: Any, weights: Floats, places: Any, signs: Floats, out: Floats, band: Any) -> None:
+    """`out` has one row for each row of tiles, and `places` are flat within it."""
+    tiles, pairs = mosaic.shape[1] // TILE, len(signs)
+    black, gain, stride = levels
+    sites = np.zeros((ROWS_HELD, TILE * TILE, tiles + 2 + LANES), F)
+    taps, folded, halves = np.empty(2 * TAPS, np.int64), np.empty((2, TAPS, LANES), F), np.empty((2, pairs, LANES), F)
+    for row in range(band[0] - 2, band[1]):
+        _split_sites(mosaic, row + 1, black, gain, sites[(row + 1) % ROWS_HELD])
+        if row < band[0]:
+            continue
+        for tap in range(2 * TAPS):
+            y, x = divmod(tap, WINDOW)
+            line = ((row - 1 + y // TILE) % ROWS_HELD * TILE + y % TILE) * TILE + x % TILE
+            taps[tap] = line * sites.shape[2] + x // TILE
+        target = out[row]
+        for first in range(0, tiles, LANES):
+            for tap in range(TAPS):
+                near, far = load(sites, taps[tap] + first), load(sites, taps[U(2 * TAPS - 1 - tap)] + first)
+                store(folded, tap * LANES, near + far)
+                store(folded, (TAPS + tap) * LANES, near - far)
+            for half in range(2):
+                for pair in range(half * pairs, (half + 1) * pairs, PRODUCT_ROWS):
+                    multiply(
+                        weights, (pair * TAPS, TAPS), folded, half * TAPS * LANES, TAPS, halves, (pair * LANES, LANES)
+                    )
+            for pair in range(pairs):
+                even, odd = load(halves, pair * LANES), load(halves, (pairs + pair) * LANES)
+                store(halves, pair * LANES, even + odd)
+                store(halves, (pairs + pair) * LANES, signs[pair] * (even - odd))
+            for lane in range(min(LANES, tiles - first)):
+                start = U((first + lane) * stride)
+                for pair in range(pairs):
+                    target[start + places[pair, 0]] = halves[0, pair, lane]
+                    target[start + places[pair, 1]] = halves[1, pair, lane]
+
+
+class MosaicFilter:
+    """Gives `side` pixels along each tile: 4, or 2 or 1 with the area means folded into the filters."""
+
+    def __init__(self, filters: Floats, side: int = TILE) -> None:
+        self._side, self._stride = side, side * filters.shape[2]
+        filters = filters.reshape(side, TILE // side, side, TILE // side, -1, 2 * TAPS).mean(axis=(1, 3), dtype=float)
+        own = np.arange(filters[..., 0].size)
+        opposite = own.reshape(-1, 3)[::-1].ravel()
+        firsts = own[own <= opposite]
+        firsts = np.resize(firsts, len(firsts) + -len(firsts) % PRODUCT_ROWS)
+        chosen = filters.reshape(-1, 2 * TAPS)[firsts]
+        near, far = chosen[:, :TAPS], chosen[:, ::-1][:, :TAPS]
+        self._weights = np.array([near + far, near - far], F) / 2
+        self._pairs, self._signs = np.column_stack([firsts, opposite[firsts]]), np.where(firsts % 3, F(-1), F(1))
+
+    def __call__(self, mosaic: NDArray[Any], layout: Layout) -> Floats:
+        """The Stokes values of a mosaic of whole tiles."""
+        (rows, columns), side, stride = np.floor_divide(mosaic.shape, TILE), self._side, self._stride
+        out = empty((rows, side * columns * stride))
+        places = (self._pairs // stride * columns * stride + self._pairs % stride).astype(U)
+        levels = F(layout.black_level), F(1 / (layout.white_level - layout.black_level)), stride
+        mosaic = np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else F)
+        arguments = mosaic, levels, self._weights, places, self._signs, out
+        in_bands(lambda *band: _filter(*arguments, band), rows, mosaic.size * side)
+        return out.reshape(side * rows, side * columns, -1, 3)
