@@ -85,9 +85,9 @@ def test_earlier_results_are_replaced_only_by_force_and_then_wholly(cli, recordi
     (out / "notes.txt").write_text("mine")
     assert cli("process", recording, "-o", out, *FAST) == 2
     assert cli("process", recording, "-o", out, "--model", "nonsense", "--force") == 2
-    assert len(list(out.iterdir())) == 4 * 3 + 2
+    assert len(list(out.iterdir())) == 4 * 3 + 3
     assert cli("process", recording, "-o", out, *FAST, "--frames", ":1", "--force") == 0
-    assert len(list(out.iterdir())) == 3 + 2
+    assert len(list(out.iterdir())) == 3 + 3
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,19 @@ from typing import Any
 
 from polarcam import __version__
 from polarcam.capture.source import TRIGGERS
+from polarcam.core.channels import CHANNELS
 from polarcam.core.frames import BIT_DEPTHS
+from polarcam.core.shapes import Ellipse, Rectangle
 
 COMMANDS = {
     "view": ("show a camera live (the default command)", "polarcam view --scale 2 --interpolate 2"),
     "record": ("record raw frames without a window", "polarcam record run.mcap --seconds 10 --exposure-us auto"),
     "replay": ("show a recording or image files in the window", "polarcam replay run.mcap"),
     "process": ("reconstruct every frame into files", "polarcam process run.mcap -o out --format npy --scale 2"),
+    "calibrate": (
+        "fit a calibration to dark frames, a flat field and polarized light",
+        "polarcam calibrate -o camera.npz --dark dark.mcap --flat flat.mcap --polarized angle-*.mcap",
+    ),
     "info": ("describe a recording or image files", "polarcam info run.mcap --verify --json"),
     "repair": ("copy an unfinished or damaged recording into a finished one", "polarcam repair run.mcap -o whole.mcap"),
     "doctor": ("check drivers, cameras, USB, disk and GPU", "polarcam doctor --folder /data"),
@@ -23,6 +29,7 @@ COMMANDS = {
     "export": ("write a model's ONNX graphs, as export_onnx.py does", "polarcam export my-model -o exported"),
 }
 BENCHMARKS = ("models", "recorder", "seek")
+FORMATS = ("png", "npy", "tiff", "mp4", "snapshot", "csv")
 TRAINING_STAGES = ("still", "video", "upsample")
 
 
@@ -34,6 +41,22 @@ def _numbers(form: str) -> Callable[[str], tuple[int, ...]]:
         return tuple(map(int, parts))
 
     return parse
+
+
+def _decimals(form: str) -> Callable[[str], tuple[float, ...]]:
+    def parse(text: str) -> tuple[float, ...]:
+        parts = text.split(",")
+        if len(parts) != len(form.split(",")) or not all(
+            re.fullmatch(r" *-?(\d+\.?|\.\d)\d* *", part) for part in parts
+        ):
+            raise argparse.ArgumentTypeError(f"'{text}' is not of the form {form}")
+        return tuple(map(float, parts))
+
+    return parse
+
+
+def _region(shape: type[Rectangle]) -> Callable[[str], tuple[type[Rectangle], tuple[float, ...]]]:
+    return lambda text: (shape, _decimals("X,Y,W,H")(text))
 
 
 def _part(text: str) -> slice:
@@ -63,12 +86,17 @@ def _add_camera(parser: argparse.ArgumentParser) -> None:
     add("--sensor", choices=("color", "mono"), help="the synthetic camera's sensor; a real one must match")
     add("--black-level", type=float, default=0, help="a pedestal in counts, subtracted when reading (default: 0)")
     add("--trigger", choices=TRIGGERS, default="off", help="take a frame on each rising edge, or on Enter or SIGUSR1")
+    add("--calibration", metavar="FILE", help="from `polarcam calibrate`, or none; recordings store it")
 
 
 def _add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input", type=Path, metavar="INPUT", help="a recording, image, folder, quoted pattern, bag or video"
     )
+    _add_bare_files(parser)
+
+
+def _add_bare_files(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("bare files (each is worked out from the data if left out)").add_argument
     add("--sensor", choices=("color", "mono"))
     add("--bits", type=int, help="bits a pixel, from 8 to 16")
@@ -95,6 +123,61 @@ def _add_reconstruction(parser: argparse.ArgumentParser, default: str) -> None:
         metavar="K",
         help=f"output frames per captured frame, from 1 to 16 (default: {default})",
     )
+
+
+def _add_process(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="a folder, or an .mp4, .png or .csv file")
+    add("--format", choices=FORMATS, help="default: png for a folder, else as OUT ends")
+    add(
+        "--outputs",
+        nargs="+",
+        metavar="NAME",
+        help="intensity, dolp, aop, s1, s2, polarizer, glare_removed, glare, retardance, retarder_axis; "
+        "as pictures also aop_dolp, ticks, i0, i45, i90, i135, mosaic; in folders also valid, angles, raw; "
+        "as numbers also stokes, s0; in a table regions, profile or histogram",
+    )
+    add("--frames", type=_part, default=slice(None), metavar="A:B", help="frames A up to but not including B, from 0")
+    add("--average", type=count, default=1, metavar="N", help="take the mean of each N frames of a still scene")
+    add("--slow", type=float, default=1, metavar="TIMES", help="slow a video down; --interpolate keeps it smooth")
+
+    add = parser.add_argument_group("pictures").add_argument
+    add("--channel", choices=CHANNELS, default="all", help="the colour to show, or to measure in a table")
+    add("--dolp-range", type=_decimals("LOW,HIGH"), default=(0, 1), metavar="LOW,HIGH", help="default: 0,1")
+    add("--white-balance", type=_decimals("R,G,B"), default=(1, 1, 1), metavar="R,G,B", help="gains (default: 1,1,1)")
+    add("--brightness", type=float, default=1, help="a gain (default: 1)")
+    add("--polarizer-deg", type=float, default=0, help="the virtual polarizer's angle (default: 0)")
+    add("--no-marks", dest="marks", action="store_false", help="leave clipped and dark pixels unmarked")
+    add("--compare", metavar="MODEL", help="a second model, which draws the left half")
+
+    add = parser.add_argument_group("tables (in pixels of the frame)").add_argument
+    for shape in (Rectangle, Ellipse):
+        flag, form = f"--{shape.__name__.lower()}", _region(shape)
+        add(flag, dest="regions", action="append", default=[], type=form, metavar="X,Y,W,H", help="may be repeated")
+    add("--line", type=_decimals("X0,Y0,X1,Y1"), metavar="X0,Y0,X1,Y1", help="for a profile")
+
+
+def _add_calibrate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="OUT.npz")
+    add("--dark", type=Path, metavar="INPUT", help="frames with the lens covered")
+    add("--flat", type=Path, metavar="INPUT", help="frames of even, unpolarized light")
+    add(
+        "--polarized",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="INPUT",
+        help="frames of even, polarized light at four or more angles, which need not be known",
+    )
+    add("--source-dolp", type=float, default=1, help="the DoLP of that light (default: 1)")
+    add("--serial", default="", help="the camera's, for files that do not state it")
+    add("--zero", type=Path, metavar="INPUT", help="frames of polarized light whose AoP is to read 0")
+    add("--rectangle", type=_decimals("X,Y,W,H"), metavar="X,Y,W,H", help="where that light is (default: everywhere)")
+    add("--zero-deg", type=float, help="or the AoP, in degrees, that is to read 0")
+    add("--calibration", type=Path, metavar="FILE", help="an existing calibration, to copy with a new zero")
+    _add_bare_files(parser)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -129,16 +212,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="wait for Enter or SIGUSR1, and keep this much from before it",
     )
 
-    add = sub["process"].add_argument
-    add("-o", "--output", type=Path, required=True, metavar="OUT", help="a folder, or a file that ends in .mp4")
-    add("--format", choices=("png", "npy", "mp4"), help="default: png, or mp4 if OUT ends in that")
-    add(
-        "--outputs",
-        nargs="+",
-        metavar="NAME",
-        help="intensity, dolp, aop; aop_dolp (pictures); stokes, angles (npy); valid",
-    )
-    add("--frames", type=_part, default=slice(None), metavar="A:B", help="frames A up to but not including B, from 0")
+    for name in ("replay", "process"):
+        sub[name].add_argument(
+            "--calibration", default="stored", metavar="FILE", help="a file, or none (default: the recording's own)"
+        )
+    sub["info"].set_defaults(calibration="none")
+    _add_process(sub["process"])
+    _add_calibrate(sub["calibrate"])
 
     sub["info"].add_argument("--json", action="store_true", help="print JSON")
     sub["info"].add_argument(
@@ -147,17 +227,23 @@ def build_parser() -> argparse.ArgumentParser:
     sub["repair"].add_argument("input", type=Path, metavar="INPUT.mcap")
     sub["repair"].add_argument("copy", type=Path, nargs="?", metavar="OUT.mcap", help="default: INPUT.repaired.mcap")
     sub["repair"].add_argument("-o", "--output", type=Path, metavar="OUT.mcap", help="the same")
-    for name in ("record", "process", "repair"):
+    for name in ("record", "process", "repair", "calibrate"):
         sub[name].add_argument("--force", action="store_true", help="replace existing files")
 
     sub["doctor"].add_argument(
         "--source", default="auto", help="the camera to test, as for record (default: search USB)"
     )
     add = sub["bench"].add_argument
-    add("benchmark", nargs="?", choices=(*BENCHMARKS, "all"), default="models", help="default: models")
+    add(
+        "benchmark",
+        nargs="?",
+        choices=(*BENCHMARKS, "all", "window"),
+        default="models",
+        help="default: models; all leaves out window, which needs a display",
+    )
     add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="of the frames (default: 2448x2048)")
     add("--backend", choices=("auto", "tensorrt", "torch", "cpu"), default="auto")
-    add("--seconds", type=float, default=20, help="length of each recording (default: 20)")
+    add("--seconds", type=float, default=20, help="length of each recording or window (default: 20)")
     add("--json", action="store_true", help="print JSON")
     for name in ("doctor", "bench"):
         sub[name].add_argument("--folder", type=Path, default=Path(), help="where to test the disk (default: here)")

@@ -5,11 +5,16 @@ from dataclasses import fields
 
 import polarcam
 from polarcam.capture.clip import Clip, Hints
-from polarcam.capture.source import CameraSettings, Source
+from polarcam.capture.source import CameraSettings
+
+
+def calibration_choice(arguments: Namespace) -> str | None:
+    return None if arguments.calibration == "none" else arguments.calibration
 
 
 def open_input(arguments: Namespace) -> Clip:
-    return polarcam.open(arguments.input, **{field.name: getattr(arguments, field.name) for field in fields(Hints)})
+    hints = {field.name: getattr(arguments, field.name) for field in fields(Hints)}
+    return polarcam.open(arguments.input, **hints, calibration=calibration_choice(arguments))
 
 
 def camera_settings(arguments: Namespace) -> CameraSettings:
@@ -19,7 +24,6 @@ def camera_settings(arguments: Namespace) -> CameraSettings:
     return CameraSettings(**values)
 
 
-def open_source(arguments: Namespace, name: str) -> Source:
-    return polarcam.camera(
-        name, **{field.name: getattr(arguments, field.name) for field in fields(CameraSettings)}
-    ).source
+def open_camera(arguments: Namespace, name: str) -> polarcam.Camera:
+    settings = {field.name: getattr(arguments, field.name) for field in fields(CameraSettings)}
+    return polarcam.camera(name, **settings, calibration=calibration_choice(arguments))

@@ -3,10 +3,13 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
+from polarcam.capture.source import check_calibration
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses, RawFrame
 from polarcam.core.mosaic import Sensor
@@ -41,6 +44,10 @@ class Clip(ABC):
     path: Path
     fps: float
     losses = Losses()
+    calibration: Calibration | None = None
+    """Every frame that is read carries it."""
+    has_frame_ids = True
+    """False if frames are only numbered in order, so that a gap can show in time alone."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -63,6 +70,35 @@ class Clip(ABC):
     def has_checksums(self) -> bool:
         return True
 
+    @property
+    def serial(self) -> str:
+        return str((self.details().get("camera") or {}).get("serial", ""))
+
+    def stored_calibration(self) -> Calibration | None:
+        return None
+
+    def use_calibration(self, calibration: Calibration | None) -> None:
+        if calibration and (first := next(iter(self), None)):
+            check_calibration(calibration, self.serial, first.layout, first.mosaic.shape, first.gain_db)
+        self.calibration = calibration
+
+    def first_readable(self) -> RawFrame:
+        if (first := next(iter(self), None)) is None:
+            raise InputError(f"{self.path} holds no readable frames.")
+        return first
+
+    def start_ns(self) -> int:
+        """The time of the first readable frame, from which exports count their seconds."""
+        for index in range(len(self)):
+            with suppress(DamagedFrameError):
+                return self.stamp(index)[1]
+        return 0
+
+    def stamp(self, index: int) -> tuple[int, int]:
+        """A frame's id and timestamp. Some clips have them without reading its pixels."""
+        frame = self._read(index)
+        return frame.frame_id, frame.timestamp_ns
+
     @overload
     def __getitem__(self, index: int) -> RawFrame: ...
 
@@ -71,10 +107,10 @@ class Clip(ABC):
 
     def __getitem__(self, index: int | slice) -> RawFrame | list[RawFrame]:
         if isinstance(index, slice):
-            return [self._read(each) for each in range(len(self))[index]]
+            return [self[each] for each in range(len(self))[index]]
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self.path} has {len(self)} frames, so there is no frame {index}.")
-        return self._read(index % len(self))
+        return replace(self._read(index % len(self)), calibration=self.calibration)
 
     def readable(self, indices: Iterable[int], damaged: list[int] | None = None) -> Iterator[RawFrame]:
         """The frames at these indices. Damaged ones are reported, noted in `damaged`, and skipped."""

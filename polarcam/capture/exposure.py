@@ -4,8 +4,7 @@ import numpy as np
 
 from polarcam.capture.source import CameraInfo, Source
 from polarcam.core.errors import InputError
-from polarcam.core.frames import RawFrame
-from polarcam.core.marks import CLIPPED_FROM
+from polarcam.core.frames import CLIPPED_FROM, RawFrame
 from polarcam.core.mosaic import TILE
 
 TARGET_PEAK = 0.85

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from dataclasses import replace
 
 from polarcam.capture.source import Incomplete, Source
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import CameraError
 from polarcam.core.frames import RawFrame
 
@@ -13,8 +15,8 @@ LONGEST_SILENCE_S = 5.0
 
 
 class FrameStream:
-    def __init__(self, source: Source, lost: int = 0) -> None:
-        self.source = source
+    def __init__(self, source: Source, lost: int = 0, calibration: Calibration | None = None) -> None:
+        self.source, self.calibration = source, calibration
         self.frames = self.incomplete = self.timeouts = 0
         self._settled, self._pending = lost, 0
         self._last_id: int | None = None
@@ -41,7 +43,7 @@ class FrameStream:
             self._settled, self._pending = self._settled + max(gap, self._pending), 0
             self._last_id, self._silent_s, self._timed_out = frame.frame_id, 0, False
             self.frames += 1
-            return frame
+            return replace(frame, calibration=self.calibration) if self.calibration else frame
         if isinstance(frame, Incomplete):
             self.incomplete, self._pending = self.incomplete + 1, self._pending + 1
         # Only time spent waiting counts, so a slow reader is not taken for a silent camera.

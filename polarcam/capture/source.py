@@ -1,12 +1,16 @@
 """The seam between cameras and everything else."""
 
+import logging
 import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
 from polarcam.core.frames import BIT_DEPTHS, Layout, RawFrame
 from polarcam.core.mosaic import Sensor
+
+log = logging.getLogger(__name__)
 
 Region = tuple[int, int, int, int]
 
@@ -72,6 +76,10 @@ class CameraInfo:
     def label(self) -> str:
         return f"{self.model} {self.serial}".strip()
 
+    def check(self, calibration: Calibration | None) -> None:
+        if calibration:
+            check_calibration(calibration, self.serial, self.layout, (self.height, self.width), self.gain_db)
+
 
 @dataclass(frozen=True)
 class Incomplete:
@@ -92,6 +100,16 @@ class Source(Protocol):
         """Fires the software trigger."""
 
     def close(self) -> None: ...
+
+
+def check_calibration(
+    calibration: Calibration, serial: str, layout: Layout, shape: tuple[int, ...], gain_db: float | None
+) -> None:
+    calibration.check(serial, layout.sensor, layout.origin, shape)
+    if calibration.maps is not None and bool(serial) != bool(calibration.serial):
+        log.warning("Only the %s a camera, so check that they match.", "frames name" if serial else "calibration names")
+    if caveat := calibration.caveat(gain_db):
+        log.warning("%s", caveat)
 
 
 def check_range(what: str, value: float, limits: tuple[float, float], unit: str) -> None:

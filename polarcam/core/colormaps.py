@@ -8,8 +8,9 @@ from polarcam.core.stokes import Floats
 Colors = NDArray[np.uint8]
 
 STEPS = 256
-# Neither occurs in a map.
+# None occurs in a map.
 CLIPPED_COLOR = (255, 255, 255)
+CLIPPED_LIGHT_COLOR = (255, 0, 96)  # white would not show on a clipped picture of light
 DARK_COLOR = (84, 84, 84)
 
 _CONES_FROM_OKLAB = np.array(
@@ -47,9 +48,18 @@ def _aop_with_dolp_map() -> Colors:
     return srgb(np.linspace(0, 1, STEPS)[:, None, None] ** 1.3 * hues.clip(0, 1))
 
 
+def _signed_map() -> Colors:
+    value = np.linspace(-1, 1, 1023)
+    strength = np.sqrt(np.abs(value))
+    return srgb(_linear_rgb(0.85 * strength, 0.15 * np.minimum(1.5 * strength, 1), np.where(value < 0, 245, 60)))
+
+
 DOLP_MAP = _dolp_map()
 """(256, 3) RGB for DoLP from 0 to 1: black through violet and orange to yellow."""
 AOP_WITH_DOLP_MAP = _aop_with_dolp_map()
 """(256, 256, 3) RGB by DoLP, then AoP: the hue of AOP_MAP, fading to black as DoLP falls."""
 AOP_MAP = AOP_WITH_DOLP_MAP[-1]
 """(256, 3) RGB for AoP from 0 to just under 180 degrees: one turn of hue, from red."""
+SIGNED_MAP = _signed_map()
+"""(1023, 3) RGB from -1 to 1: blue through black to orange. Like sRGB, it lifts small values."""
+GREY_MAP = srgb(np.linspace(0, 1, STEPS)[:, None].repeat(3, axis=1))

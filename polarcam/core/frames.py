@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.core import optics
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
 from polarcam.core.mosaic import TILE, Sensor
 from polarcam.core.stokes import Floats
 
 CLIPPED, DARK = 1, 2
 Marks = NDArray[np.uint8]
+CLIPPED_FROM = 0.995  # of the white level: some cameras stop a count short of it
 
 BIT_DEPTHS = (8, 10, 12, 16)
 MOST_PIXELS = 64_000_000
@@ -63,6 +66,10 @@ class RawFrame:
     """Unix time of arrival, or 0 if unknown."""
     exposure_us: float | None = None
     gain_db: float | None = None
+    calibration: Calibration | None = None
+    """Applied when the frame is reconstructed. The mosaic itself stays raw."""
+    averaged: int = 1
+    """How many captured frames it is the mean of."""
 
 
 @dataclass(frozen=True)
@@ -83,15 +90,27 @@ class PolarFrame:
 
     stokes: Floats = field(repr=False)
     find_marks: Callable[[], Marks] = field(repr=False)
+    raw: RawFrame = field(repr=False)
+    """The captured frame, or the one before an interpolated frame."""
     model: str
-    frame_id: int
-    """Of the captured frame, or of the one before an interpolated frame."""
     timestamp_ns: int
     interpolated: bool = False
+    scale: float = 1
+    corner: tuple[int, int] = (0, 0)
+    """If only a part was reconstructed, its (x, y) in the whole frame."""
+
+    @property
+    def frame_id(self) -> int:
+        return self.raw.frame_id
+
+    @property
+    def aop_zero_deg(self) -> float:
+        """The direction on screen that reads as an AoP of 0."""
+        return self.raw.calibration.aop_zero_deg if self.raw.calibration else 0.0
 
     @cached_property
     def intensity(self) -> Floats:
-        return self.stokes[..., 0] / 2
+        return self.stokes[..., 0] * np.float32(0.5)
 
     @cached_property
     def _polarization(self) -> tuple[Floats, Floats]:
@@ -107,6 +126,27 @@ class PolarFrame:
     def aop(self) -> Floats:
         """Radians in [0, pi), counter-clockwise on screen from the horizontal."""
         return self._polarization[1]
+
+    def polarizer(self, angle_deg: float) -> Floats:
+        """What a polarizer at any angle would pass, on the scale of the four angle planes."""
+        return optics.through_polarizer(self.stokes, np.radians(angle_deg))
+
+    @property
+    def glare(self) -> Floats:
+        return optics.glare(self.stokes)
+
+    @property
+    def glare_removed(self) -> Floats:
+        return optics.glare_removed(self.stokes)
+
+    @property
+    def retardance(self) -> Floats:
+        """Radians in [0, pi / 2], if the light behind the sample is circular."""
+        return optics.retardance(self.dolp)
+
+    @property
+    def retarder_axis(self) -> Floats:
+        return optics.retarder_axis(self.aop)
 
     @cached_property
     def marks(self) -> Marks:

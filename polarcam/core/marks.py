@@ -5,24 +5,52 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.frames import CLIPPED, DARK, Layout, Marks
+from polarcam.core.compiled import compiled
+from polarcam.core.frames import CLIPPED, CLIPPED_FROM, DARK, Layout, Marks
 from polarcam.core.mosaic import COLOR_INDEX, TILE, color_count
 from polarcam.core.stokes import Floats
 
-CLIPPED_FROM = 0.995  # of the white level: some cameras stop a count short of it
 DARK_COUNTS = 2
 DARK_BELOW = 0.002  # of the range: about 20 electrons without gain
+F = np.float32
+
+
+@compiled
+def _survey(mosaic: NDArray[Any], shares: Floats, offset: float) -> tuple[Floats, Floats]:
+    """For each tile: the sums of its four blocks, mixed by the (colour, 4) `shares`; and its brightest site."""
+    rows, width = len(mosaic) // 4, mosaic.shape[1]
+    levels, peaks = np.empty((len(shares), rows, width // 4), F), np.empty((rows, width // 4), F)
+    upper, lower, highest = np.empty(width, F), np.empty(width, F), np.empty(width, F)
+    blocks = np.empty((4, width // 4), F)
+    for row in range(rows):
+        a, b, c, d = mosaic[4 * row], mosaic[4 * row + 1], mosaic[4 * row + 2], mosaic[4 * row + 3]
+        for x in range(width):
+            upper[x], lower[x] = F(a[x]) + F(b[x]), F(c[x]) + F(d[x])
+            highest[x] = max(max(a[x], b[x]), max(c[x], d[x]))
+        for x in range(width // 4):
+            blocks[0, x], blocks[1, x] = upper[4 * x] + upper[4 * x + 1], upper[4 * x + 2] + upper[4 * x + 3]
+            blocks[2, x], blocks[3, x] = lower[4 * x] + lower[4 * x + 1], lower[4 * x + 2] + lower[4 * x + 3]
+        for x in range(width // 4):
+            peaks[row, x] = max(max(highest[4 * x], highest[4 * x + 1]), max(highest[4 * x + 2], highest[4 * x + 3]))
+        for color in range(len(shares)):
+            p, q, r, s = shares[color]
+            line = levels[color, row]
+            for x in range(width // 4):
+                line[x] = p * blocks[0, x] + q * blocks[1, x] + r * blocks[2, x] + s * blocks[3, x] - F(offset)
+    return levels, peaks
+
+
+def _levels_and_peaks(mosaic: NDArray[Any], layout: Layout) -> tuple[Floats, Floats]:
+    own = COLOR_INDEX[layout.sensor][::2, ::2].ravel() == np.arange(color_count(layout.sensor))[:, None]
+    span = layout.white_level - layout.black_level
+    shares = (own / (4 * span * own.sum(axis=1, keepdims=True))).astype(F)
+    counts = np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else F)
+    return _survey(counts, shares, layout.black_level / span)
 
 
 def tile_levels(mosaic: NDArray[Any], layout: Layout) -> Floats:
     """(H / 4, W / 4, colour) mean intensity of a mosaic of whole tiles, from 0 at black to 1 at white."""
-    rows = np.add(mosaic[0::2], mosaic[1::2], dtype=np.float32)
-    blocks = rows[:, 0::2] + rows[:, 1::2]
-    colors = COLOR_INDEX[layout.sensor][::2, ::2]
-    levels = np.zeros((len(blocks) // 2, blocks.shape[1] // 2, color_count(layout.sensor)), np.float32)
-    for (row, column), color in np.ndenumerate(colors):
-        levels[..., color] += blocks[row::2, column::2] / np.float32(4 * (colors == color).sum())
-    return (levels - layout.black_level) / (layout.white_level - layout.black_level)
+    return np.stack(list(_levels_and_peaks(mosaic, layout)[0]), axis=-1)
 
 
 def tile_marks(mosaic: NDArray[Any], layout: Layout) -> Marks:
@@ -30,11 +58,21 @@ def tile_marks(mosaic: NDArray[Any], layout: Layout) -> Marks:
 
     The filters mix colours and reach one tile around, so a clipped site marks all of that. Darkness is per colour.
     """
-    rows = mosaic.reshape(-1, TILE, mosaic.shape[1]).max(axis=1)
-    peaks = np.maximum(np.maximum(rows[:, 0::TILE], rows[:, 1::TILE]), np.maximum(rows[:, 2::TILE], rows[:, 3::TILE]))
-    clipped = np.pad(peaks >= CLIPPED_FROM * layout.white_level, 1)
-    clipped = clipped[:-2] | clipped[1:-1] | clipped[2:]
-    clipped = clipped[:, :-2] | clipped[:, 1:-1] | clipped[:, 2:]
-    dark = tile_levels(mosaic, layout) < max(DARK_BELOW, DARK_COUNTS / 2**layout.bits)
-    marks: Marks = clipped[..., None] * np.uint8(CLIPPED) | dark * np.uint8(DARK)
+    levels, peaks = _levels_and_peaks(mosaic, layout)
+    clipped = with_neighbors(peaks >= CLIPPED_FROM * layout.white_level) * np.uint8(CLIPPED)
+    dark_below = max(DARK_BELOW, DARK_COUNTS / 2**layout.bits)
+    marks: Marks = np.stack([(level < dark_below) * np.uint8(DARK) | clipped for level in levels], axis=-1)
     return marks
+
+
+def with_neighbors(tiles: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    grown = np.pad(tiles, 1)
+    grown = grown[:-2] | grown[1:-1] | grown[2:]
+    return grown[:, :-2] | grown[:, 1:-1] | grown[:, 2:]
+
+
+def tiles_holding(sites: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    rows, columns = np.nonzero(sites)
+    tiles = np.zeros((len(sites) // TILE, sites.shape[1] // TILE), bool)
+    tiles[rows // TILE, columns // TILE] = True
+    return tiles

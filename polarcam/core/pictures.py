@@ -1,85 +1,130 @@
-"""Colours a frame for people. DoLP and AoP are those of the Stokes values summed over the colours."""
+"""Colours a frame for people."""
 
+from collections.abc import Sequence
+from functools import cached_property
+
+import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from polarcam.core import colormaps
-from polarcam.core.bands import in_bands
+from polarcam.core import colormaps, optics
+from polarcam.core.channels import channel_marks, channel_stokes, chosen_colors
 from polarcam.core.colormaps import STEPS, Colors
-from polarcam.core.compiled import compiled
-from polarcam.core.frames import CLIPPED, DARK, Marks, PolarFrame
-from polarcam.core.polarization import fill_dolp_and_aop
+from polarcam.core.frames import Marks, PolarFrame
+from polarcam.core.painting import TONES, Words, paint_light, paint_marks, paint_ramp, paint_wheel, words
+from polarcam.core.polarization import dolp_and_aop
 from polarcam.core.stokes import Floats
+from polarcam.core.views import USUAL_VIEWS, Display, check_view
 
-PICTURES = ("intensity", "dolp", "aop", "aop_dolp")
-TONE_STEPS = 16384
 AOP_FADES_BELOW = 0.05  # of DoLP, where noise starts to choose the angle
+TICKS_ACROSS, TICK_PICTURE_SIDE = 48, 800
 
-Words = NDArray[np.uint32]
-F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
-
-
-def _rgba_words(colors: Colors) -> Words:
-    opaque = np.full((*colors.shape[:-1], 1), 255, np.uint8)
-    return np.concatenate([colors, opaque], axis=-1).view(np.uint32).ravel()
-
-
-_TONES = colormaps.srgb(np.linspace(0, 1, TONE_STEPS))
-_MARKED = _rgba_words(np.array([colormaps.CLIPPED_COLOR, colormaps.DARK_COLOR], np.uint8))
-_MAPS = _rgba_words(colormaps.DOLP_MAP), _rgba_words(colormaps.AOP_WITH_DOLP_MAP), _MARKED
+_CLIPPED, _CLIPPED_LIGHT, _DARK = map(
+    int, words(np.array([colormaps.CLIPPED_COLOR, colormaps.CLIPPED_LIGHT_COLOR, colormaps.DARK_COLOR], np.uint8))
+)
+_DOLP, _SIGNED, _WHEEL = map(words, (colormaps.DOLP_MAP, colormaps.SIGNED_MAP, colormaps.AOP_WITH_DOLP_MAP))
+_FADING_WHEEL = words(colormaps.AOP_WITH_DOLP_MAP[np.arange(STEPS) ** 2 // (STEPS - 1)])
 
 
-@compiled
-def _paint_intensity(line: Floats, colors: int, tones: Colors, out: Words) -> None:
-    top = F(TONE_STEPS - 1)
-    steps = np.empty(len(line) // 3, np.uint16)
-    for at in range(len(steps)):
-        steps[at] = np.int32(min(max(line[3 * at] * (top / F(2)) + F(0.5), F(0)), top))
-    green, blue = U(colors // 2), U(colors - 1)  # mono is its own red, green and blue
-    for x in range(len(out)):
-        red = U(x * colors)
-        out[x] = 0xFF000000 + tones[steps[red]] + 0x100 * tones[steps[red + green]] + 0x10000 * tones[steps[red + blue]]
+def _rgba(picture: Words) -> Colors:
+    return picture[..., None].view(np.uint8)
 
 
-@compiled
-def _paint(
-    stokes: Floats, marks: Marks, tones: Colors, maps: tuple[Words, ...], out: Words, band: tuple[int, ...]
-) -> None:
-    width, colors = stokes.shape[1:3]
-    green, blue = U(colors // 2), U(colors - 1)
-    dolp_map, aop_map, marked = maps
-    grey, dolp, aop = np.empty(3 * width, F), np.empty(width, F), np.empty(width, F)
-    degrees, angles, strengths = np.empty(width, np.uint8), np.empty(width, np.uint8), np.empty(width, np.uint8)
-    stripe_period = max(6, len(stokes) // 170)  # no wider than the smallest mark of a full frame
-    for row in range(band[0], band[1]):
-        line, line_marks = stokes[row].reshape(-1), marks[row].reshape(-1)
-        _paint_intensity(line, colors, tones, out[0, row])
-        for x in range(width):
-            for part in range(3):
-                at = U(3 * colors * x + part)
-                grey[3 * x + part] = line[at] + line[at + U(3) * green] + line[at + U(3) * blue]
-        fill_dolp_and_aop(grey, dolp, aop)
-        for x in range(width):
-            degrees[x] = np.int32(dolp[x] * F(STEPS - 1) + F(0.5))
-            angles[x] = np.int32(aop[x] * F(STEPS / np.pi) + F(0.5))  # 256 wraps to 0, as the angle does
-            strengths[x] = np.int32(F(STEPS - 1) * min(dolp[x] / F(AOP_FADES_BELOW), F(1)) ** 2)
-        dolp_line, aop_line, both_line = out[1, row], out[2, row], out[3, row]
-        for x in range(width):
-            dolp_line[x] = dolp_map[degrees[x]]
-            aop_line[x] = aop_map[U(STEPS) * strengths[x] + angles[x]]
-            both_line[x] = aop_map[U(STEPS) * degrees[x] + angles[x]]
-            red = U(x * colors)
-            mark = line_marks[red] & line_marks[red + green] & line_marks[red + blue]
-            if mark:
-                # Stripes over clipped pixels leave the best estimate in view.
-                striped = (mark & CLIPPED) > 0 and (x + row) % stripe_period < stripe_period // 3
-                if striped or (mark & DARK) > 0:
-                    dolp_line[x] = aop_line[x] = both_line[x] = marked[0 if striped else 1]
+class _Painter:
+    """Keeps what several views of one frame share."""
+
+    def __init__(self, frame: PolarFrame, display: Display) -> None:
+        self._frame, self._display = frame, display
+
+    @cached_property
+    def _stokes(self) -> Floats:
+        return channel_stokes(self._frame.stokes, self._display.channel)
+
+    @cached_property
+    def _polarization(self) -> tuple[Floats, Floats]:
+        return dolp_and_aop(self._stokes)
+
+    @cached_property
+    def _marks(self) -> Marks:
+        return channel_marks(self._frame.marks, self._display.channel)
+
+    def _marked(self, picture: Words, clipped: int, dark: int) -> Colors:
+        if self._display.marks:
+            paint_marks(picture, self._marks, clipped, dark)
+        return _rgba(picture)
+
+    def _light(self, light: Floats) -> Colors:
+        display = self._display
+        colors = chosen_colors(display.channel, light.shape[2])
+        gains = np.float32(display.brightness) * np.array(display.white_balance if len(colors) > 1 else [1], np.float32)
+        light = np.ascontiguousarray(light if len(colors) > 1 else light[..., colors], np.float32)
+        return self._marked(paint_light(light, gains, TONES), _CLIPPED_LIGHT, 0)
+
+    def _map(self, name: str) -> Words:
+        if name in ("s1", "s2"):
+            white = 1 / self._display.brightness
+            return paint_ramp(np.ascontiguousarray(self._stokes[..., int(name[1])]), -white, white, _SIGNED)
+        (dolp, aop), (low, high) = self._polarization, map(float, self._display.dolp_range)
+        if name == "dolp":
+            return paint_ramp(dolp, low, high, _DOLP)
+        if name == "retardance":
+            return paint_ramp(optics.retardance(dolp), 0.0, optics.LARGEST_RETARDANCE, _DOLP)
+        if name == "aop_dolp":
+            return paint_wheel(aop, dolp, low, high, _WHEEL)
+        angles = aop if name == "aop" else optics.retarder_axis(aop)
+        return paint_wheel(angles, dolp, 0.0, self._fading_below, _FADING_WHEEL)
+
+    @property
+    def _fading_below(self) -> float:
+        """Whoever narrows the DoLP range is looking for weak polarization."""
+        return min(AOP_FADES_BELOW, self._display.dolp_range[1] / 2)
+
+    def _mosaic(self) -> Colors:
+        """The sensor's own counts, with no calibration and no model."""
+        raw, (height, width) = self._frame.raw, self._frame.stokes.shape[:2]
+        method = cv2.INTER_AREA if width < raw.mosaic.shape[1] else cv2.INTER_NEAREST_EXACT
+        counts = raw.mosaic if raw.mosaic.dtype in (np.uint8, np.uint16) else raw.mosaic.astype(np.float32)
+        shown = cv2.resize(counts, (width, height), interpolation=method).astype(np.float32)[..., None]
+        gain = np.array([self._display.brightness / raw.layout.white_level], np.float32)
+        return self._marked(paint_light(shown, gain, TONES), _CLIPPED_LIGHT, 0)
+
+    def _ticks(self) -> Colors:
+        """One tick for each cell, along the direction on screen, longer for a higher DoLP."""
+        height, width = self._stokes.shape[:2]
+        zoom = max(1, round(TICK_PICTURE_SIDE / max(height, width)))
+        dimmed = self._light(self._frame.intensity * np.float32(0.4))
+        picture = np.asarray(cv2.resize(dimmed, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST), np.uint8)
+        cells = tuple(max(1, round(TICKS_ACROSS * length / max(height, width))) for length in (width, height))
+        valid = self._stokes * (self._marks == 0)[..., None]
+        dolp, aop = dolp_and_aop(np.asarray(cv2.resize(valid, cells, interpolation=cv2.INTER_AREA), np.float32))
+        rows, columns = np.nonzero(dolp >= self._fading_below)
+        dolp, aop, cell = dolp[rows, columns], aop[rows, columns], zoom * np.divide((width, height), cells)
+        direction = aop + np.radians(self._frame.aop_zero_deg)
+        reach = cell.min() * (0.2 + 0.28 * np.sqrt(np.minimum(dolp / self._display.dolp_range[1], 1)))
+        arms = reach[:, None] * np.stack([np.cos(direction), -np.sin(direction)], axis=1)
+        centres = (np.stack([columns, rows], axis=1) + 0.5) * cell - 0.5
+        ends = np.rint(16 * np.stack([centres - arms, centres + arms], axis=1)).astype(int).tolist()
+        colors = colormaps.AOP_MAP[np.rint(aop * (STEPS / np.pi)).astype(int) % STEPS].tolist()
+        for (start, stop), color in zip(ends, colors, strict=True):
+            cv2.line(picture, start, stop, (*color, 255), max(1, round(cell.min() / 9)), cv2.LINE_AA, shift=4)
+        return picture
+
+    def paint(self, name: str) -> Colors:
+        check_view(name)
+        frame = self._frame
+        if name in ("intensity", "glare", "glare_removed"):
+            return self._light(getattr(frame, name))
+        if name in ("polarizer", "i0", "i45", "i90", "i135"):
+            return self._light(frame.polarizer(self._display.polarizer_deg if name == "polarizer" else int(name[1:])))
+        if name == "mosaic":
+            return self._mosaic()
+        if name == "ticks":
+            return self._ticks()
+        return self._marked(self._map(name), _CLIPPED, _DARK)
 
 
-def pictures(frame: PolarFrame) -> dict[str, Colors]:
-    """An (H, W, 4) RGBA picture for each name in PICTURES."""
-    stokes, marks = np.ascontiguousarray(frame.stokes), np.ascontiguousarray(frame.marks)
-    out = np.empty((len(PICTURES), *stokes.shape[:2]), np.uint32)
-    in_bands(lambda *band: _paint(stokes, marks, _TONES, _MAPS, out, band), len(stokes), stokes.size)
-    return dict(zip(PICTURES, out[..., None].view(np.uint8), strict=True))
+def pictures(
+    frame: PolarFrame, names: Sequence[str] = USUAL_VIEWS, display: Display | None = None
+) -> dict[str, Colors]:
+    """An (H, W, 4) RGBA picture for each name in VIEWS. That of `ticks` is enlarged if the frame is small."""
+    painter = _Painter(frame, display or Display())
+    return {name: painter.paint(name) for name in dict.fromkeys(names)}

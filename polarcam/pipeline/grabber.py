@@ -82,7 +82,8 @@ class Grabber:
             except PolarcamError as error:
                 self.failure = str(error)
                 continue
-            self.stream, self.info, self.failure = FrameStream(source, self.stream.lost), source.info, None
+            self.stream = FrameStream(source, self.stream.lost, self.stream.calibration)
+            self.info, self.failure = source.info, None
             self._grab_until_stopped()
 
     def stop(self) -> None:

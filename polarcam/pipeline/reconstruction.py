@@ -2,20 +2,23 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from numbers import Integral
 from typing import Any
 
+import cv2
 import numpy as np
 
+from polarcam.core.calibration import Calibration
+from polarcam.core.correction import Correction
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Marks, PolarFrame, RawFrame
-from polarcam.core.marks import tile_levels, tile_marks
+from polarcam.core.frames import DARK, Marks, PolarFrame, RawFrame
+from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, with_neighbors
 from polarcam.core.mosaic import TILE
 from polarcam.core.resampling import check_scale
-from polarcam.core.stokes import Floats
+from polarcam.core.stokes import Floats, turned
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.selection import open_engine
 from polarcam.pipeline.continuity import carried, is_continuous, is_cut
@@ -40,6 +43,19 @@ class Options:
             )
 
 
+@lru_cache(maxsize=2)
+def _correction(calibration: Calibration) -> Correction:
+    return Correction(calibration)
+
+
+@lru_cache(maxsize=8)
+def _faulty_tiles(calibration: Calibration, origin: tuple[int, int], job: Job) -> Marks:
+    sites = np.zeros(job.padded_shape, bool)
+    (top, left), (height, width) = job.phase, job.shape
+    sites[top : top + height, left : left + width] = _correction(calibration).faulty_in(origin, job.shape)
+    return with_neighbors(tiles_holding(sites))[..., None] * np.uint8(DARK)
+
+
 @dataclass
 class _Captured:
     """What the host works out about a captured frame, when first asked."""
@@ -47,9 +63,22 @@ class _Captured:
     raw: RawFrame
     job: Job
 
+    @property
+    def _mapped(self) -> Calibration | None:
+        calibration = self.raw.calibration
+        return calibration if calibration and calibration.maps is not None else None
+
+    def corrected(self) -> RawFrame:
+        return _correction(self._mapped).apply(self.raw) if self._mapped else self.raw
+
     @cached_property
     def marks(self) -> Marks:
-        return tile_marks(self.job.padded(self.raw), self.raw.layout)
+        """From the raw counts, since those are what clips."""
+        mosaic, layout = self.job.padded(self.raw), self.raw.layout
+        if not (calibration := self._mapped):
+            return tile_marks(mosaic, layout)
+        layout = replace(layout, black_level=_correction(calibration).black_level(layout))
+        return tile_marks(mosaic, layout) | _faulty_tiles(calibration, layout.origin, self.job)
 
     @cached_property
     def root_intensity(self) -> Floats:
@@ -59,10 +88,21 @@ class _Captured:
     def spread(self, marks: Marks) -> Marks:
         """Each output pixel takes the marks of the tile under its centre."""
         rows, columns = ((self.job.coordinates(axis) + 0.5).astype(int) // TILE for axis in (0, 1))
+        if not marks.any():
+            return np.zeros((len(rows), len(columns), marks.shape[2]), np.uint8)
         return marks.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip")
 
     def output_marks(self) -> Marks:
         return self.spread(self.marks)
+
+    def frame(self, stokes: Floats, model: str) -> PolarFrame:
+        frame = PolarFrame(stokes, self.output_marks, self.raw, model, self.raw.timestamp_ns, scale=self.job.scale)
+        if not frame.aop_zero_deg:
+            return frame
+        # After the model, which needs each site to be what its place in the tile says.
+        turn = turned(np.eye(3, dtype=np.float32), -np.radians(frame.aop_zero_deg)).T
+        zeroed = np.asarray(cv2.transform(stokes.reshape(len(stokes), -1, 3), turn), np.float32)
+        return replace(frame, stokes=zeroed.reshape(stokes.shape))
 
 
 def _marks_between(first: _Captured, second: _Captured, velocity: Floats, time: float) -> Marks:
@@ -72,8 +112,8 @@ def _marks_between(first: _Captured, second: _Captured, velocity: Floats, time: 
 class Reconstructor:
     """Opens its engine on the first frame, and again if the frames change size. Belongs to one thread."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, log_level: int = logging.INFO) -> None:
+        self.options, self._log_level = options, log_level
         self.engine: Engine | None = None
         self._last_step_ns = math.inf
         self._previous: tuple[_Captured, Any] | None = None
@@ -83,40 +123,52 @@ class Reconstructor:
         if self.engine is None or self.engine.job != job:
             self.close()
             self.engine = open_engine(self.options.model, self.options.backend, job)
-            log.info("Model %s on the %s back end.", self.engine.model, self.engine.backend)
+            log.log(self._log_level, "Model %s on the %s back end.", self.engine.model, self.engine.backend)
         return self.engine
+
+    def _encode(self, raw: RawFrame) -> tuple[Engine, tuple[_Captured, Any]]:
+        engine = self._engine_for(raw)
+        # Marks are found later, when the caller may have reused the mosaic.
+        captured = _Captured(replace(raw, mosaic=raw.mosaic.copy()), engine.job)
+        return engine, (captured, engine.encode(captured.corrected()))
 
     def push(self, raw: RawFrame) -> Iterator[PolarFrame]:
         """The interpolated frames since the last one pushed, then this one."""
-        engine = self._engine_for(raw)
-        raw = replace(raw, mosaic=raw.mosaic.copy())  # marks are found later, when the caller may have reused it
-        current = _Captured(raw, engine.job), engine.encode(raw)
+        engine, current = self._encode(raw)
         previous, self._previous = self._previous, current if engine.job.interpolating else None
         if previous:
-            yield from self._between(engine, previous, current)
+            yield from self._between(engine, previous, current, range(1, self.options.interpolate))
         del previous  # a full-size frame, no longer needed
-        yield PolarFrame(
-            engine.still(current[1]), current[0].output_marks, engine.model, raw.frame_id, raw.timestamp_ns
-        )
+        yield current[0].frame(engine.still(current[1]), engine.model)
+
+    def between(self, first: RawFrame, second: RawFrame, step: int) -> PolarFrame:
+        """Only one of the frames that pushing these two would interpolate, counted from 1."""
+        self.forget()
+        (_, before), (engine, after) = self._encode(first), self._encode(second)
+        *_, frame = self._between(engine, before, after, sorted({1, step}))  # the first step tells a cut
+        return frame
 
     def _between(
-        self, engine: Engine, before: tuple[_Captured, Any], after: tuple[_Captured, Any]
+        self, engine: Engine, before: tuple[_Captured, Any], after: tuple[_Captured, Any], steps: Sequence[int]
     ) -> Iterator[PolarFrame]:
         first, second, count = before[0], after[0], self.options.interpolate
-        times = [step / count for step in range(1, count)]
+        times = [step / count for step in steps]
         blending = is_continuous(first.raw, second.raw, self._last_step_ns)
+        blending = blending and first.raw.calibration is second.raw.calibration
         self._last_step_ns = second.raw.timestamp_ns - first.raw.timestamp_ns
         blends = engine.between(before[1], after[1], times)
-        for step, time in enumerate(times, 1):
+        for step, time in zip(steps, times, strict=True):
             if blending:
                 stokes, velocity = next(blends)
                 find_marks: Any = partial(_marks_between, first, second, velocity, time)
                 blending = step > 1 or not is_cut(first.root_intensity, second.root_intensity, velocity, time)
+            source = first
             if not blending:
-                nearest, encoded = before if time <= 0.5 else after
-                stokes, find_marks = engine.still(encoded).copy(), nearest.output_marks
+                source, encoded = before if time <= 0.5 else after
+                stokes, find_marks = engine.still(encoded).copy(), source.output_marks
             timestamp_ns = first.raw.timestamp_ns + (second.raw.timestamp_ns - first.raw.timestamp_ns) * step // count
-            yield PolarFrame(stokes, find_marks, engine.model, first.raw.frame_id, timestamp_ns, interpolated=True)
+            frame, raw = source.frame(stokes, engine.model), replace(first.raw, calibration=source.raw.calibration)
+            yield replace(frame, find_marks=find_marks, raw=raw, timestamp_ns=timestamp_ns, interpolated=True)
 
     def forget(self) -> None:
         """The next frame starts a new stream."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from polarcam.capture.recording.format import Block
 from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.capture.source import CameraInfo
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.core.frames import Losses, RawFrame
 
@@ -61,12 +62,21 @@ class Recorder:
     """A full queue drops the newest frame, and counts it."""
 
     def __init__(
-        self, path: Path, info: CameraInfo, extent: Extent, *, force: bool = False, camera_lost: int = 0
+        self,
+        path: Path,
+        info: CameraInfo,
+        extent: Extent,
+        *,
+        force: bool = False,
+        camera_lost: int = 0,
+        calibration: Calibration | None = None,
     ) -> None:
         """`camera_lost` is the camera's count so far, which is not this recording's."""
         _check_room(path, info, extent, force=force)
         self.path, self._info, self._extent = path, info, extent
-        self._writer = RecordingWriter(path, {"frame_bytes": info.frame_bytes, "camera": asdict(info)}, force=force)
+        description = {"frame_bytes": info.frame_bytes, "camera": asdict(info)}
+        attached = calibration.to_bytes() if calibration else b""
+        self._writer = RecordingWriter(path, description, force=force, calibration=attached)
         self.losses = Losses()
         self.failure: str | None = None
         self.waiting = extent.pre_trigger_s is not None

@@ -6,8 +6,17 @@ from typing import Any
 from tqdm import tqdm
 
 from polarcam.capture.clip import Clip
+from polarcam.core.errors import InputError
 
 ALWAYS_VERIFIED_BYTES = 500_000_000
+
+
+def _calibration(clip: Clip) -> dict[str, Any] | None:
+    try:
+        calibration = clip.stored_calibration()
+    except InputError as error:
+        return {"unreadable": str(error)}
+    return {"label": calibration.label, **calibration.description()} if calibration else None
 
 
 def summarize(clip: Clip, *, verify: bool) -> dict[str, Any]:
@@ -38,4 +47,4 @@ def summarize(clip: Clip, *, verify: bool) -> dict[str, Any]:
             "exposure_us": first.exposure_us,
             "gain_db": first.gain_db,
         }
-    return summary | clip.details()
+    return summary | clip.details() | {"calibration": _calibration(clip)}

@@ -23,7 +23,14 @@ def _rows(name: str, arguments: Namespace) -> Iterator[dict[str, Any]]:
     from polarcam.pipeline.benchmarks.recording import benchmark_recorder, benchmark_seek
 
     with TemporaryDirectory(prefix="polarcam-bench-", dir=arguments.folder) as folder:
-        if name == "seek":
+        if name == "window":
+            from polarcam.app.gui.launch import check_display
+
+            check_display()
+            from polarcam.app.gui.benchmark import benchmark_window
+
+            yield from benchmark_window(arguments.size, arguments.backend, arguments.seconds, Path(folder))
+        elif name == "seek":
             yield from benchmark_seek(Path(folder))
         else:
             yield from benchmark_recorder(arguments.size, arguments.seconds, Path(folder))

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from tqdm import tqdm
 
-from polarcam.app.shared_options import open_source
+from polarcam.app.shared_options import open_camera
 from polarcam.app.signals import STOP, TRIGGER, on_signals
 from polarcam.capture.exposure import clipped_share
 from polarcam.core.errors import InputError, PolarcamError
@@ -72,11 +72,12 @@ def run(arguments: Namespace) -> int:
     requests: SimpleQueue[str] = SimpleQueue()  # safe to fill from a signal handler
     with ExitStack() as resources:
         resources.enter_context(on_signals(TRIGGER, lambda: requests.put("trigger")))
-        grabber = Grabber(open_source(arguments, arguments.source), [])
+        camera = open_camera(arguments, arguments.source)
+        grabber = Grabber(camera.source, [])
         resources.enter_context(on_signals(STOP, lambda: requests.put("stop")))
         resources.callback(grabber.stop)
         info = grabber.info
-        recorder = Recorder(arguments.output, info, extent, force=arguments.force)
+        recorder = Recorder(arguments.output, info, extent, force=arguments.force, calibration=camera.calibration)
         resources.callback(recorder.close)
         grabber.listeners.append(recorder)
         grabber.start()

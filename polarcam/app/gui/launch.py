@@ -5,18 +5,22 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from polarcam.app.connecting import connect
 from polarcam.app.signals import STOP, on_signals
 from polarcam.core.errors import PolarcamError
 from polarcam.models.files import find_model
 from polarcam.pipeline.reconstruction import Options
-from polarcam.pipeline.viewing import Viewer
+from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS
+from polarcam.pipeline.workers import sentence
 
 if TYPE_CHECKING:
-    from polarcam.app.gui.source_bar import SourceBar
+    from PyQt6.QtCore import QCoreApplication
 
-SMALL_FRAME_PIXELS = 200_000
+    from polarcam.app.gui.window import MainWindow
+
 QT_PACKAGES = (
     "libegl1 libgl1 libglib2.0-0 libdbus-1-3 libfontconfig1 libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 "
     "libxcb-image0 libxcb-keysyms1 libxcb-randr0 libxcb-render-util0 libxcb-shape0 libxcb-xkb1"
@@ -51,21 +55,37 @@ def starting_options(arguments: Namespace, pixels: int) -> Options:
     return Options(arguments.model, arguments.backend, scale, interpolate)
 
 
-def show(options: Options, make_bar: Callable[[Viewer], "SourceBar"]) -> int:
-    from PyQt6.QtCore import QTimer
+def application() -> "QCoreApplication":
     from PyQt6.QtWidgets import QApplication
 
+    running = QApplication.instance() or QApplication(["polarcam"])
+    QApplication.setStyle("Fusion")  # the one style that follows a palette on every system
+    return running
+
+
+def show(arguments: Namespace, camera_arguments: Namespace, show_source: Callable[["MainWindow"], None]) -> int:
+    from PyQt6.QtCore import QTimer
+
+    from polarcam.app.gui.preferences import Preferences
     from polarcam.app.gui.window import MainWindow
 
-    application, viewer = QApplication(["polarcam"]), Viewer(options)
-    window = MainWindow(viewer, make_bar(viewer))
+    def end() -> None:
+        window.close()
+        running.exit()  # also from a dialog's own loop
+
+    running, usual_hook = application(), sys.excepthook
+    window = MainWindow(partial(starting_options, arguments), Preferences(), partial(connect, camera_arguments))
+    # Left to itself, PyQt aborts at an exception in a slot, which would cut a recording short.
+    sys.excepthook = lambda _, error, __: window.notice.complain(sentence(error))
     try:
+        show_source(window)
         # The window's timers return to Python often enough for the handlers to run.
-        with on_signals(STOP, lambda: QTimer.singleShot(0, window.close)):
+        with on_signals(STOP, lambda: QTimer.singleShot(0, end)):
             window.show()
-            application.exec()
+            running.exec()
     finally:
         window.close()
-    if window.bar.trouble_at_exit:
-        raise PolarcamError(window.bar.trouble_at_exit)
+        sys.excepthook = usual_hook
+    if window.trouble_at_exit:
+        raise PolarcamError(window.trouble_at_exit)
     return 0

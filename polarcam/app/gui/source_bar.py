@@ -1,13 +1,33 @@
 """What the window needs from the controls of whatever feeds it."""
 
+from PyQt6.QtCore import pyqtSignal
+from PyQt6.QtGui import QAction
 from PyQt6.QtWidgets import QToolBar
 
-from polarcam.pipeline.viewing import Shown
+from polarcam.core.calibration import Calibration
+from polarcam.pipeline.viewing.drawing import Shown
 
 
 class SourceBar(QToolBar):
-    source_name = ""
-    trouble_at_exit = ""
+    said = pyqtSignal(str)
+    failed = pyqtSignal(str)
+
+    source_name = serial = trouble_at_exit = ""
+    start_ns: int | None = None
+    """Known only for a clip."""
+    shown: Shown | None = None
+    menu_actions: list[QAction]
+
+    @property
+    def calibration(self) -> Calibration | None:
+        raise NotImplementedError
+
+    def set_calibration(self, calibration: Calibration | None) -> None:
+        """Raises if it does not suit the source."""
+        raise NotImplementedError
+
+    def set_average(self, count: int) -> None:
+        raise NotImplementedError
 
     def frames_in(self) -> int:
         raise NotImplementedError
@@ -19,11 +39,14 @@ class SourceBar(QToolBar):
         """What the user must know about the source now, or nothing."""
         raise NotImplementedError
 
+    def check_free(self) -> None:
+        """Raises if the source must not be changed now."""
+
     def refresh(self) -> None:
         """Called a few times a second."""
 
     def on_shown(self, shown: Shown) -> None:
-        pass
+        self.shown = shown
 
     def shut_down(self) -> None:
         raise NotImplementedError

@@ -1,135 +1,269 @@
-"""The main window. It polls the viewer, so no thread ever waits for painting."""
+"""The main window. It polls the viewer and the gauge, so no thread ever waits for painting."""
 
-from dataclasses import replace
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 
-from PyQt6.QtCore import Qt, QTimer
-from PyQt6.QtGui import QCloseEvent
-from PyQt6.QtWidgets import (
-    QComboBox,
-    QDoubleSpinBox,
-    QLabel,
-    QMainWindow,
-    QPushButton,
-    QSizePolicy,
-    QSpinBox,
-    QToolBar,
-    QVBoxLayout,
-    QWidget,
-)
+from PyQt6.QtCore import QByteArray, Qt, QTimer
+from PyQt6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PyQt6.QtWidgets import QAbstractSpinBox, QMainWindow, QSplitter, QTabWidget, QToolButton, QVBoxLayout, QWidget
 
+from polarcam.app.gui import dialogs
+from polarcam.app.gui.calibrating import Calibrating
+from polarcam.app.gui.camera_bar import CameraBar
+from polarcam.app.gui.display_panel import DisplayPanel, remembered_display
+from polarcam.app.gui.exporting import Exporting
+from polarcam.app.gui.measure_panel import MeasurePanel
+from polarcam.app.gui.menus import Menus
+from polarcam.app.gui.model_bar import ModelBar
+from polarcam.app.gui.notices import JobStrip, Notice, Warnings
+from polarcam.app.gui.opening import Connect, Opening
 from polarcam.app.gui.panes import Panes
+from polarcam.app.gui.preferences import Preferences
+from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.app.gui.source_bar import SourceBar
-from polarcam.core.resampling import LARGEST_SCALE, SMALLEST_SCALE
+from polarcam.app.gui.stage import Stage
+from polarcam.app.gui.status import frame_words
+from polarcam.app.gui.theme import THEMES, apply_theme, system_theme
+from polarcam.app.gui.widgets import text_label
+from polarcam.capture.clip import Clip
+from polarcam.core.errors import InputError, PolarcamError
+from polarcam.core.frames import RawFrame
+from polarcam.core.measurement import white_balance
+from polarcam.core.views import USUAL_VIEWS, VIEWS
+from polarcam.pipeline.crops import Crop, Moment, Pool
+from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
-from polarcam.pipeline.reconstruction import MOST_INTERPOLATION
-from polarcam.pipeline.viewing import Shown, Viewer
+from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.viewing.drawing import Shown
+from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS, Wish
+from polarcam.pipeline.viewing.viewer import Viewer
+from polarcam.pipeline.workers import sentence
 
-POLL_MS, STATUS_MS = 4, 250
-
-
-def _text_line() -> QLabel:
-    label = QLabel()
-    label.setTextFormat(Qt.TextFormat.PlainText)  # it shows file names
-    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-    return label
+POLL_MS, NUMBERS_MS, STATUS_MS = 4, 100, 250
+USUAL_SIZE = 1400, 920
 
 
 class MainWindow(QMainWindow):
-    def __init__(self, viewer: Viewer, bar: SourceBar) -> None:
+    bar: SourceBar
+
+    def __init__(self, options_for: Callable[[int], Options], preferences: Preferences, connect: Connect) -> None:
+        """`options_for` gives the starting options for frames of so many pixels. Show a source before the window."""
         super().__init__()
-        self.viewer, self.bar = viewer, bar
+        self._options_for, self.preferences = options_for, preferences
+        self.viewer, self.stage = Viewer(options_for(0)), Stage()
         self.shown: Shown | None = None
-        self.frames_shown = 0
-        self._rate_in, self._rate_out = Rate(), Rate()
-        self.setWindowTitle(f"polarcam: {bar.source_name}")
-        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
-        self.resize(1100, 920)
-        for tools in (self._reconstruction_bar(), bar):
-            tools.setMovable(False)
-            self.addToolBar(tools)
+        self.frames_shown, self.average, self.trouble_at_exit = 0, 1, ""
+        self._rate_in, self._rate_out, self._warnings, self._open = Rate(), Rate(), Warnings(), True
+        self.theme = theme if (theme := preferences.get("theme", "")) in THEMES else system_theme()
+        apply_theme(self.theme)
 
-        self.panes, self.notice, self.frame_label, self.status = Panes(), _text_line(), _text_line(), _text_line()
-        self.notice.setStyleSheet("background: #ffe9a8; color: black; padding: 3px")
-        self.notice.setWordWrap(True)
-        self.notice.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
-        central = QWidget()
-        column = QVBoxLayout(central)
-        column.setContentsMargins(4, 2, 4, 4)
-        for widget, stretch in ((self.notice, 0), (self.panes, 1), (self.frame_label, 0), (self.status, 0)):
-            column.addWidget(widget, stretch)
-        self.setCentralWidget(central)
+        views = preferences.get("views", list(USUAL_VIEWS))
+        self.panes = Panes(self.stage, views if [str(view) in VIEWS for view in views] == [True] * 4 else USUAL_VIEWS)
+        self.model_bar = ModelBar(self.viewer.options, self.stage)
+        self.measures = MeasurePanel(self.stage, preferences.get("probe_side", self.stage.probe_side))
+        self.display_panel = DisplayPanel(remembered_display(preferences.get("display", {})))
+        self.notice, self.frame_label, self.status = Notice(), text_label(), text_label()
+        self.jobs, self.side = JobStrip(self.notice), QTabWidget()
+        self.opening, self.exporting, self.calibrating = Opening(self, connect), Exporting(self), Calibrating(self)
+        self.menus = Menus(self)
+        self._lay_out()
 
-        self._timers = [QTimer(self), QTimer(self)]
-        for timer, period_ms, action in zip(
-            self._timers, (POLL_MS, STATUS_MS), (self._present, self.refresh), strict=True
-        ):
+        for signal in (self.panes.changed, self.model_bar.changed, self.display_panel.changed, self.stage.zoomed):
+            signal.connect(self.update_wish)
+        self.panes.polarizer_turned.connect(self.display_panel.polarizer.setValue)
+        self.display_panel.balance_wanted.connect(lambda: self.guarded(self._balance))
+        self._adopt(self)
+        logging.getLogger("polarcam").addHandler(self._warnings)
+        self._timers = []
+        for period_ms, work in ((POLL_MS, self._present), (NUMBERS_MS, self._poll), (STATUS_MS, self.refresh)):
+            self._timers.append(timer := QTimer(self))
             timer.setTimerType(Qt.TimerType.PreciseTimer)
-            timer.timeout.connect(action)
+            timer.timeout.connect(work)
             timer.start(period_ms)
+
+    def _lay_out(self) -> None:
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
+        self.setAcceptDrops(True)
+        self.model_bar.setMovable(False)
+        self.addToolBar(self.model_bar)
+        self.side.addTab(self.measures, "Numbers")
+        self.side.addTab(self.display_panel, "Display")
+        splitter, central = QSplitter(), QWidget()
+        splitter.setChildrenCollapsible(False)
+        splitter.addWidget(self.panes)
+        splitter.addWidget(self.side)
+        splitter.setStretchFactor(0, 1)
+        splitter.setSizes([USUAL_SIZE[0], 1])
+        self._column = QVBoxLayout(central)
+        self._column.setContentsMargins(4, 2, 4, 2)
+        self._column.setSpacing(2)
+        for widget in (self.notice, self.jobs, splitter, self.frame_label, self.status):
+            self._column.addWidget(widget, widget is splitter)
+        self.setCentralWidget(central)
+        if screen := self.screen():
+            room = screen.availableGeometry()
+            self.resize(min(USUAL_SIZE[0], room.width()), min(USUAL_SIZE[1], room.height() - 32))  # less a title bar
+        self.restoreGeometry(QByteArray.fromHex(self.preferences.get("geometry", "").encode()))
+
+    def _adopt(self, parent: QWidget) -> None:
+        """Tools look like buttons. A number box keeps letters and arrows to itself, so it lets go at Enter."""
+        for tool in parent.findChildren(QToolButton):
+            tool.setAutoRaise(tool.defaultAction() is None)
+        for box in parent.findChildren(QAbstractSpinBox):
+            box.editingFinished.connect(box.clearFocus)
+        self.setFocus()
+
+    def guarded(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except (PolarcamError, OSError) as error:
+            self.notice.complain(sentence(error))
+
+    def moment(self) -> Moment:
+        if not self.shown:
+            raise InputError("There is no frame on screen yet.")
+        return self.shown.moment
+
+    def _drop_source(self) -> None:
+        self.calibrating.close_dialog()
+        if bar := getattr(self, "bar", None):
+            bar.shut_down()
+            self.trouble_at_exit = bar.trouble_at_exit or self.trouble_at_exit
+            self.menus.source.clear()
+            bar.hide()
+            bar.deleteLater()
+        self.viewer.clear()
+
+    def _show_source(self, size: tuple[int, int], make_bar: Callable[[], SourceBar]) -> None:
+        first, self.shown, pixels = not hasattr(self, "bar"), None, size[0] * size[1]
+        was_small = self.stage.frame.width() * self.stage.frame.height() <= SMALL_FRAME_PIXELS
+        self.model_bar.average.setValue(1)
+        self._drop_source()
+        self.panes.present(None)
+        self.stage.set_frame(*size)
+        if first or was_small != (pixels <= SMALL_FRAME_PIXELS):
+            self.model_bar.scale.setValue(self._options_for(pixels).scale)
+            self.model_bar.interpolate.setValue(self._options_for(pixels).interpolate)
+        self.update_wish()
+        self.bar = bar = make_bar()
+        bar.said.connect(self.notice.say)
+        bar.failed.connect(self.notice.complain)
+        self._column.insertWidget(self._column.indexOf(self.frame_label), bar)
+        self._adopt(bar)
+        self.menus.source.setTitle(bar.windowTitle())
+        self.menus.source.addActions(bar.menu_actions)
+        self.measures.start_over(bar.start_ns)
+        self.setWindowTitle(f"polarcam: {bar.source_name}")
         self.refresh()
 
-    def _reconstruction_bar(self) -> QToolBar:
-        options, tools = self.viewer.options, QToolBar("Reconstruction")
-        self.model, self.scale, self.interpolate = QComboBox(), QDoubleSpinBox(), QSpinBox()
-        self.model.addItems(dict.fromkeys([options.model, "live", "linear"]))
-        self.scale.setRange(SMALLEST_SCALE, LARGEST_SCALE)
-        self.scale.setSingleStep(0.25)
-        self.scale.setValue(options.scale)
-        self.interpolate.setRange(1, MOST_INTERPOLATION)
-        self.interpolate.setValue(options.interpolate)
-        for box in (self.scale, self.interpolate):
-            box.setSuffix("×")
-            box.setKeyboardTracking(False)
-        for label, widget, tip in (
-            ("Model", self.model, "live is the network; linear is fixed filters, and much faster"),
-            ("Scale", self.scale, "Output size over sensor size"),
-            ("Interpolation", self.interpolate, "Frames shown per captured frame"),
-        ):
-            widget.setToolTip(tip)
-            tools.addWidget(QLabel(f" {label} "))
-            tools.addWidget(widget)
-        self.model.currentTextChanged.connect(
-            lambda model: self.viewer.configure(replace(self.viewer.options, model=model))
-        )
-        self.scale.valueChanged.connect(lambda scale: self.viewer.configure(replace(self.viewer.options, scale=scale)))
-        self.interpolate.valueChanged.connect(
-            lambda count: self.viewer.configure(replace(self.viewer.options, interpolate=count))
-        )
-        self.fit = QPushButton("Fit")
-        self.fit.setToolTip("Show the whole frame. The wheel zooms, and dragging pans.")
-        self.fit.clicked.connect(lambda: self.panes.fit())
-        tools.addWidget(self.fit)
-        tools.addSeparator()
-        return tools
+    def show_camera(self, grabber: Grabber, notice: str = "") -> None:
+        size = grabber.info.width, grabber.info.height
+        self._show_source(size, partial(CameraBar, grabber, self.viewer, self.preferences, notice))
+        self.calibrating.restore()
+
+    def show_clip(self, clip: Clip, first: RawFrame) -> None:
+        self._show_source((first.mosaic.shape[1], first.mosaic.shape[0]), partial(ReplayBar, clip, self.viewer))
+        self.preferences.add_recent(clip.path)
+
+    def update_wish(self) -> None:
+        canvas, display = self.panes.showing[0].canvas, self.display_panel.display
+        if (display, self.panes.views) != (self.viewer.wish.display, self.viewer.wish.views) or not self.shown:
+            self.panes.explain(display)
+        visible, magnification = canvas.visible, canvas.magnification * canvas.devicePixelRatioF()
+        box = visible.left(), visible.top(), visible.right(), visible.bottom()
+        options, compared, keep_rate = self.model_bar.options, self.model_bar.compared, self.menus.keep_rate.isChecked()
+        self.viewer.configure(Wish(options, self.panes.views, display, box, magnification, compared, keep_rate))
+        if (average := int(self.model_bar.average.value())) != self.average:
+            self.average = average
+            self.bar.set_average(average)
+            if self.bar.start_ns is not None:
+                self.measures.start_over(self.bar.start_ns)
+
+    def set_theme(self, name: str) -> None:
+        self.theme = name
+        self.preferences.set("theme", name)
+        apply_theme(name)
+
+    def _balance(self) -> None:
+        moment, region, panel = self.moment(), self.stage.chosen_region, self.display_panel
+
+        def work(_: object) -> tuple[float, float, float]:
+            with closing(Pool()) as pool:
+                return white_balance(pool.frame(moment, Options("linear"), Crop.whole(moment.raw)), region)
+
+        self.jobs.start("Balancing", work, lambda gains: panel.set_display(replace(panel.display, white_balance=gains)))
 
     def _present(self) -> None:
         if shown := self.viewer.poll():
             self.shown, self.frames_shown = shown, self.frames_shown + 1
             self.panes.present(shown)
             self.bar.on_shown(shown)
-            height, width = shown.pictures["intensity"].shape[:2]
-            kind = "interpolated" if shown.interpolated else "captured"
-            self.frame_label.setText(
-                f"{shown.sensor_shape[1]} × {shown.sensor_shape[0]} → {width} × {height}  |  "
-                f"white stripes are clipped, grey is too dark  |  frame {shown.frame_id}, {kind}"
-            )
+            self.measures.on_shown(shown)
+            self.frame_label.setText(frame_words(shown, failed=bool(self.viewer.failure)))
+
+    def _poll(self) -> None:
+        self.measures.refresh()
+        self.guarded(self.jobs.refresh)
 
     def refresh(self) -> None:
         viewer, bar = self.viewer, self.bar
         bar.refresh()
-        notice = "  ".join(filter(None, [viewer.failure, bar.notice()]))
-        self.notice.setText(notice)
-        self.notice.setVisible(bool(notice))
-        engine = "stopped" if viewer.failure else viewer.engine_name or f"preparing {viewer.options.model}…"
+        self.measures.refresh_plots()
+        while self._warnings.unread:
+            self.notice.complain(self._warnings.unread.pop())
+        self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, bar.notice()])))
         rate_in, rate_out = self._rate_in.per_second(bar.frames_in()), self._rate_out.per_second(self.frames_shown)
         self.status.setText(
-            f"{bar.source_name}  |  {engine}  |  in {rate_in:.1f} fps, out {rate_out:.1f} fps  |  {bar.losses()}  |  "
+            f"{bar.source_name}  |  in {rate_in:.1f} fps, out {rate_out:.1f} fps  |  {bar.losses()}  |  "
             f"skipped: inference {viewer.skipped}, display {viewer.unshown}"
         )
 
-    def closeEvent(self, event: QCloseEvent | None) -> None:  # noqa: N802
-        for timer in self._timers:
-            timer.stop()
-        self.bar.shut_down()  # first, so that a recording is finished even if the engine hangs
-        self.viewer.stop()
+    def dragEnterEvent(self, event: QDragEnterEvent | None) -> None:
+        if event and (data := event.mimeData()) and any(url.isLocalFile() for url in data.urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent | None) -> None:
+        if event and (data := event.mimeData()):
+            paths = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
+            self.guarded(lambda: self.opening.open_dropped(paths))
+
+    def _may_close(self) -> bool:
+        task = self.jobs.task
+        return not task or dialogs.agrees(self, f"This is not finished: {task.title}. Cancel it and quit?")
+
+    def quit(self) -> None:
+        if self._may_close():
+            self.close()
+
+    def _remember(self) -> None:
+        for key, value in {
+            "geometry": self.saveGeometry().toHex().data().decode(),
+            "views": [pane.choice.currentData() for pane in self.panes.panes],
+            "display": asdict(self.display_panel.display),
+            "probe_side": self.stage.probe_side,
+            "keep_rate": self.menus.keep_rate.isChecked(),
+        }.items():
+            self.preferences.set(key, value)
+
+    def closeEvent(self, event: QCloseEvent | None) -> None:
+        if event and event.spontaneous() and not self._may_close():
+            event.ignore()
+            return
+        if self._open:
+            self._open = False
+            for timer in self._timers:
+                timer.stop()
+            if task := self.jobs.task:
+                task.cancel()
+            if isinstance(getattr(self, "bar", None), ReplayBar):
+                self.jobs.stop()  # it may be reading the clip
+            self._drop_source()  # early, so that a recording is finished even if an engine hangs
+            self._remember()
+            logging.getLogger("polarcam").removeHandler(self._warnings)
+            for stop in (self.jobs.stop, self.viewer.stop, self.measures.gauge.stop):
+                stop()
         super().closeEvent(event)

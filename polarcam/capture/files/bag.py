@@ -14,6 +14,7 @@ from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.mcap_index import McapIndex
 from polarcam.capture.recording import format as form
 from polarcam.capture.recording import ros
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses, RawFrame, check_size
 
@@ -88,7 +89,8 @@ class RewrittenRecording(Clip):
     def __init__(self, file: McapIndex, images: int, infos: int) -> None:
         self.path, self._file, self._lock = file.path, file, threading.Lock()
         self._images, self._infos = images, infos
-        self._camera = (file.notes.get(form.DESCRIPTION) or {}).get("camera")
+        self._description = file.notes.get(form.DESCRIPTION) or {}
+        self._camera = self._description.get("camera")
         self.fps = (self._camera or {}).get("fps") or 1.0
         self.losses = Losses(**(file.notes.get(form.ENDING) or {}).get("lost", {}))
 
@@ -107,6 +109,16 @@ class RewrittenRecording(Clip):
         content = json.loads(ros.read_string(info.data))
         form.check_version(content, self.path)
         return form.frame_from_info(_mosaic(image.data, f"{self.path} (frame {index})"), content, image.log_time)
+
+    def stored_calibration(self) -> Calibration | None:
+        with self._lock:
+            calibration = self._file.calibration()
+        if not calibration and self._description.get("frames_at", form.FRAMES_AT) > form.FRAMES_AT:
+            raise InputError(
+                f"{self.path} was recorded with a calibration, which was left out when it was rewritten. "
+                "Give its file with --calibration, or pass --calibration none."
+            )
+        return calibration
 
     def details(self) -> dict[str, Any]:
         return {"kind": "rewritten recording", "finished": self._file.finished, "camera": self._camera}

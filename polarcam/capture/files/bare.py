@@ -147,6 +147,8 @@ class ArrayReader:
 
 
 class BareClip(Clip):
+    has_frame_ids = False
+
     def __init__(self, path: Path, stack: Stack, hints: Hints) -> None:
         self.path, self._stack, self._lock = path, stack, threading.Lock()
         self._fixed_fps = hints.fps
@@ -197,12 +199,16 @@ class BareClip(Clip):
         self._form = form
         return mosaic
 
+    def stamp(self, index: int) -> tuple[int, int]:
+        with self._lock:
+            timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self._stack.timestamp_ns(index)
+        return index, timestamp_ns or 0
+
     def _read(self, index: int) -> RawFrame:
         with self._lock:
             mosaic = self._mosaic(index)
-            timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self._stack.timestamp_ns(index)
         check_white_level(mosaic, self._layout, self._stack.name(index))
-        return RawFrame(mosaic, self._layout, index, timestamp_ns or 0)
+        return RawFrame(mosaic, self._layout, *self.stamp(index))
 
     def __len__(self) -> int:
         return len(self._stack)

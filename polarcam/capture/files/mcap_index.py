@@ -12,6 +12,7 @@ from mcap.stream_reader import breakup_chunk
 
 from polarcam.capture.files.images import named_failures
 from polarcam.capture.recording import format as form
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 
 LARGEST_CHUNK_BYTES = 2**31
@@ -27,6 +28,7 @@ class McapIndex:
         self.notes: dict[str, dict[str, Any] | None] = {}
         self.messages: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
         """Per channel: log time, the offset of the record that holds it, and its rank on that channel there."""
+        self._calibration_at: tuple[int, int] | None = None
         self.has_checksums = True
         """False once a message has been read that had none."""
         self._held: tuple[int, list[McapRecord]] = -1, []
@@ -77,6 +79,8 @@ class McapIndex:
             elif opcode in (Opcode.CHUNK, Opcode.MESSAGE):
                 chunk_at = offset
                 unindexed.append(offset)
+            elif opcode == Opcode.ATTACHMENT and form.CALIBRATION.encode() in self._file.read(form.ATTACHMENT_HEAD):
+                self._calibration_at = offset, form.RECORD.size + length
             elif opcode == Opcode.MESSAGE_INDEX:
                 index = MessageIndex.read(ReadDataStream(self._file))
                 in_order = sorted(index.records, key=lambda entry: entry[1])
@@ -104,6 +108,12 @@ class McapIndex:
                     ranks[record.channel_id] += 1
         for entries in self.messages.values():
             entries.sort()
+
+    def calibration(self) -> Calibration | None:
+        if not self._calibration_at:
+            return None
+        self._file.seek(self._calibration_at[0])
+        return form.attached_calibration(self._file.read(self._calibration_at[1]), self.path)
 
     def channel_of(self, topic: str) -> int | None:
         return next((number for number, channel in self.channels.items() if channel.topic == topic), None)

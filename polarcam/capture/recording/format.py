@@ -7,15 +7,18 @@ number: seeking needs no index, an unfinished file needs no scan, and damage to 
 import json
 import struct
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import numpy as np
-from mcap.data_stream import RecordBuilder
+from mcap.data_stream import ReadDataStream, RecordBuilder
+from mcap.exceptions import McapError
 from mcap.opcode import Opcode
-from mcap.records import Channel, Header, McapRecord, Metadata, Schema
+from mcap.records import Attachment, Channel, Header, McapRecord, Metadata, Schema
 from zlib_ng.zlib_ng import crc32
 
 from polarcam.capture.recording import ros
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
 from polarcam.core.frames import Layout, Losses, RawFrame
 
@@ -23,9 +26,11 @@ FORMAT_VERSION = 1
 MAGIC = b"\x89MCAP0\r\n"
 ENDING_AT, FRAMES_AT = 7168, 8192
 DESCRIPTION, ENDING = "polarcam", "polarcam.ending"
+CALIBRATION, CALIBRATION_TYPE = "polarcam.calibration.npz", "application/zip"
 IMAGE_TOPIC, INFO_TOPIC = "/polarcam/image_raw", "/polarcam/frame_info"
 IMAGE_CHANNEL, INFO_CHANNEL = 1, 2
 INFO_CHARACTERS = 399
+ATTACHMENT_HEAD = 64  # bytes: enough for a calibration's name, or for a chunk's header
 
 # Opcode, length, first and last time, size, CRC, an empty compression name, and the size again.
 CHUNK = struct.Struct("<BQQQQIIQ")
@@ -76,6 +81,27 @@ def note_content(fields: dict[str, str], path: object) -> dict[str, Any] | None:
     content: dict[str, Any] = json.loads(text)
     check_version(content, path)
     return content
+
+
+def attachment(data: bytes) -> bytes:
+    return serialized(Attachment(0, 0, CALIBRATION, CALIBRATION_TYPE, data))
+
+
+def attachment_size(head: bytes) -> int:
+    """Of the calibration that starts with these bytes, or 0 if they start something else."""
+    named = len(head) >= RECORD.size and head[0] == Opcode.ATTACHMENT and CALIBRATION.encode() in head
+    return RECORD.size + RECORD.unpack_from(head)[1] if named else 0
+
+
+def attached_calibration(record: bytes, path: object) -> Calibration:
+    try:
+        data = Attachment.read(ReadDataStream(BytesIO(record[RECORD.size :]))).data
+    except (McapError, struct.error, ValueError, OverflowError):
+        data = b""
+    try:
+        return Calibration.read(BytesIO(data), f"The calibration in {path}")
+    except InputError as error:
+        raise InputError(f"{error} The frames can be read with --calibration none, or with another file.") from error
 
 
 def check_version(content: dict[str, Any], path: object) -> None:

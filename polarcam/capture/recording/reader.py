@@ -5,6 +5,7 @@ import logging
 import os
 import struct
 import threading
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from zlib_ng.zlib_ng import crc32
 from polarcam.capture.clip import Clip
 from polarcam.capture.recording import format as form
 from polarcam.capture.recording import ros
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError
 from polarcam.core.frames import Losses, RawFrame
 
@@ -37,18 +39,19 @@ def _note(start: bytes, at: int, path: Path) -> dict[str, Any] | None:
 def has_our_layout(path: Path) -> bool:
     """False for other MCAP files, and for recordings that another tool has rewritten."""
     with path.open("rb") as file:
-        start = file.read(form.FRAMES_AT + form.CHUNK.size)
+        start = file.read(form.FRAMES_AT + form.ATTACHMENT_HEAD)
     # Either note or the first block will do, so that damage to one does not cost the frames.
     places = (DESCRIPTION_AT, form.DESCRIPTION), (form.ENDING_AT, form.ENDING)
     has_note = any(start.startswith(form.serialized(Metadata(name, {}))[9:-4], at + 9) for at, name in places)
-    return has_note or form.Block.starting(start[form.FRAMES_AT :]) is not None
+    after = start[form.FRAMES_AT :]
+    return has_note or form.Block.starting(after) is not None or form.attachment_size(after) > 0
 
 
 class Recording(Clip):
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, threading.Lock()
         with path.open("rb") as file:
-            start = file.read(form.FRAMES_AT + form.CHUNK.size)
+            start = file.read(form.FRAMES_AT)
         description, self._ending = _note(start, DESCRIPTION_AT, path), _note(start, form.ENDING_AT, path) or {}
         if description is None:
             log.warning("The camera description in %s is damaged. Its frames carry their own layout.", path)
@@ -57,7 +60,10 @@ class Recording(Clip):
         size = os.fstat(self._file.fileno()).st_size
         self.finished = self._bytes_at(max(size - len(form.MAGIC), 1), len(form.MAGIC)) == form.MAGIC
         stated = self.description.get("frame_bytes")
-        self._block = form.Block(stated) if stated else form.Block.starting(start[form.FRAMES_AT :]) or form.Block(size)
+        attached = min(form.attachment_size(self._bytes_at(form.FRAMES_AT, form.ATTACHMENT_HEAD)), size)
+        self._frames_at: int = self.description.get("frames_at", form.FRAMES_AT + attached)
+        head = self._bytes_at(self._frames_at, form.CHUNK.size)
+        self._block = form.Block(stated) if stated else form.Block.starting(head) or form.Block(size)
         self._count = self._count_frames(size)
         self._read_account()
         if cut_off := self.details()["cut_off_frames"]:
@@ -74,7 +80,7 @@ class Recording(Clip):
         return self._file.read(count)
 
     def _count_frames(self, size: int) -> int:
-        count = max(size - form.FRAMES_AT + form.Block.INDEXES, 0) // self._block.size
+        count = max(size - self._frames_at + form.Block.INDEXES, 0) // self._block.size
         if "frames" in self._ending:
             return int(min(count, self._ending["frames"]))
         # After the last frame may come part of an index, or the zeros of a power cut.
@@ -83,7 +89,7 @@ class Recording(Clip):
         return count
 
     def _offset(self, index: int) -> int:
-        return form.FRAMES_AT + index * self._block.size
+        return self._frames_at + index * self._block.size
 
     def _first_whole(self, indices: range) -> tuple[RawFrame, Losses] | None:
         for index in indices:
@@ -118,6 +124,21 @@ class Recording(Clip):
 
     def _read(self, index: int) -> RawFrame:
         return self.read_with_losses(index)[0]
+
+    def stamp(self, index: int) -> tuple[int, int]:
+        """Its id and time are each stored twice. If the copies differ, the checksum decides."""
+        with self._lock:
+            tail = self._bytes_at(self._offset(index) + self._block.HEAD + self._block.pixel_bytes, self._block.INFO)
+        with suppress(ValueError, KeyError, TypeError, struct.error):
+            info, header = json.loads(ros.read_string(tail[form.MESSAGE.size :])), form.MESSAGE.unpack_from(tail)
+            if (info["frame_id"] % 2**32, info["timestamp_ns"]) == (header[3], header[5]):
+                return info["frame_id"], info["timestamp_ns"]
+        return super().stamp(index)
+
+    def stored_calibration(self) -> Calibration | None:
+        with self._lock:
+            record = self._bytes_at(form.FRAMES_AT, self._frames_at - form.FRAMES_AT)
+        return form.attached_calibration(record, self.path) if record else None
 
     def __len__(self) -> int:
         return self._count

@@ -17,7 +17,8 @@ def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
         raise InputError(f"{out} is the recording itself. Repair writes a copy: give it another name.")
     if force:
         out.unlink(missing_ok=True)
-    writer, damaged = RecordingWriter(out, recording.description), 0
+    calibration = recording.calibration.to_bytes() if recording.calibration else b""
+    writer, damaged = RecordingWriter(out, recording.description, calibration=calibration), 0
 
     def with_damaged(losses: Losses) -> Losses:
         return Losses(losses.camera, losses.recorder + damaged)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from mcap.opcode import Opcode
-from mcap.records import ChunkIndex, DataEnd, MetadataIndex, Statistics
+from mcap.records import AttachmentIndex, ChunkIndex, DataEnd, MetadataIndex, Statistics
 from zlib_ng.zlib_ng import crc32
 
 from polarcam.capture.recording import format as form
@@ -29,12 +29,17 @@ def sync(descriptor: int) -> None:
 class RecordingWriter:
     """A frame is safe from a killed process once `write` returns, and from a power cut after the next `sync`."""
 
-    def __init__(self, path: Path, description: dict[str, Any], *, force: bool = False) -> None:
+    def __init__(
+        self, path: Path, description: dict[str, Any], *, force: bool = False, calibration: bytes = b""
+    ) -> None:
+        """`calibration` is the content of a calibration file. It goes before the frames, to outlive any crash."""
         opening = form.opening()
         self._description_at = len(opening)
-        description = {"format_version": form.FORMAT_VERSION} | description
+        attached, self._calibration_size = form.attachment(calibration) if calibration else b"", len(calibration)
+        self._frames_at = form.FRAMES_AT + len(attached)
+        description = {"format_version": form.FORMAT_VERSION} | description | {"frames_at": self._frames_at}
         self._start = opening + form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
-        self._start += form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT)
+        self._start += form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT) + attached
         self._block, self._times = form.Block(0), array("Q")
         self.replacing = force and path.exists()
         """The old file stays as it is until there is a frame to put in its place."""
@@ -83,16 +88,21 @@ class RecordingWriter:
         chunk_bytes = block.size - block.INDEXES
 
         def chunk_index(number: int) -> ChunkIndex:
-            at = form.FRAMES_AT + number * block.size
+            at = self._frames_at + number * block.size
             indexes = {form.IMAGE_CHANNEL: at + chunk_bytes, form.INFO_CHANNEL: at + chunk_bytes + block.INDEXES // 2}
             time = times[number]
             return ChunkIndex(chunk_bytes, at, "", block.records, time, block.INDEXES, indexes, time, block.records)
 
         counts = {form.IMAGE_CHANNEL: count, form.INFO_CHANNEL: count}
-        statistics = Statistics(0, 2, counts, count, 2 * count, max(times, default=0), min(times, default=0), 2, 2)
+        place = form.FRAMES_AT, self._frames_at - form.FRAMES_AT, 0, 0, self._calibration_size
+        attached = [AttachmentIndex(*place, form.CALIBRATION, form.CALIBRATION_TYPE)] if self._calibration_size else []
+        statistics = Statistics(
+            len(attached), 2, counts, count, 2 * count, max(times, default=0), min(times, default=0), 2, 2
+        )
         yield form.serialized(
             *form.DECLARATIONS,
             statistics,
+            *attached,
             MetadataIndex(self._description_at, form.ENDING_AT - self._description_at, form.DESCRIPTION),
             MetadataIndex(form.ENDING_AT, form.FRAMES_AT - form.ENDING_AT, form.ENDING),
         )
@@ -104,7 +114,7 @@ class RecordingWriter:
         with self._file:
             if self.replacing:
                 return
-            end = form.FRAMES_AT + self.frames * self._block.size
+            end = self._frames_at + self.frames * self._block.size
             self._file.truncate(end)  # a frame that a full disk cut short
             # The account has its place from the start, so it needs no free space.
             ending = {"frames": self.frames, "lost": vars(losses), "failure": failure and ascii(failure)[1:-1][:300]}

@@ -1,0 +1,49 @@
+import logging
+from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from pathlib import Path
+
+import polarcam
+from polarcam.capture.clip import Clip, Hints
+from polarcam.core.calibration import Calibration
+from polarcam.core.calibration_fit import report
+from polarcam.core.errors import InputError
+from polarcam.core.shapes import Rectangle
+from polarcam.pipeline.calibrating import calibrate, zeroed_on_clip
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.output.exists() and not arguments.force:
+        raise InputError(f"{arguments.output} exists. Choose another name, or pass --force to replace it.")
+    fitting = arguments.dark or arguments.flat or arguments.polarized
+    if fitting and arguments.calibration:
+        raise InputError("--calibration takes an existing one to change its zero. Drop it to make a new one.")
+    if not (fitting or arguments.zero or arguments.zero_deg is not None):
+        raise InputError("There is nothing to calibrate from. Give --dark, --flat, --polarized or --zero.")
+    hints = {field.name: getattr(arguments, field.name) for field in fields(Hints)}
+    with ExitStack() as resources:
+
+        def opened(path: Path, like: Clip | None = None) -> Clip:
+            """Dark frames show neither the sensor nor the depth, so bare ones are read like the bright ones."""
+            known = dict(hints)
+            if like is not None and "assumed" in like.details() and path.suffix != ".mcap":
+                known |= {"sensor": like[0].layout.sensor, "bits": like[0].layout.bits}
+            return resources.enter_context(polarcam.open(path, **known, calibration=None))
+
+        calibration = Calibration.load(arguments.calibration) if arguments.calibration else None
+        if fitting:
+            flat, polarized = arguments.flat and opened(arguments.flat), list(map(opened, arguments.polarized))
+            dark = arguments.dark and opened(arguments.dark, next(iter(polarized), flat))
+            calibration = calibrate(dark, flat, polarized, arguments.serial, arguments.source_dolp)
+        if arguments.zero:
+            region = arguments.rectangle and Rectangle(*arguments.rectangle)
+            calibration = zeroed_on_clip(calibration, opened(arguments.zero), region)
+    calibration = (calibration or Calibration()).zeroed(arguments.zero_deg or 0)
+    calibration = replace(calibration, serial=calibration.serial or arguments.serial)
+    calibration.save(arguments.output, force=arguments.force)
+    print("\n".join(report(calibration)))
+    log.info("Wrote %s. Use it with --calibration.", arguments.output)
+    return 0

@@ -1,0 +1,48 @@
+"""Opens the camera for the window, or the synthetic one if there is none."""
+
+import logging
+from argparse import Namespace
+from dataclasses import replace
+
+import polarcam
+from polarcam.app.shared_options import camera_settings, open_camera
+from polarcam.capture import cameras
+from polarcam.capture.source import Source
+from polarcam.core.errors import NoCameraError
+from polarcam.pipeline.grabber import Grabber
+
+log = logging.getLogger(__name__)
+
+# What `live` turns into 30 frames a second at twice the size, on two cores.
+DEMO_SOURCE, DEMO_FPS = "synthetic:320x256", 15.0
+
+
+def _open(arguments: Namespace, name: str) -> polarcam.Camera:
+    arguments = Namespace(**vars(arguments))
+    if name == "synthetic" and not arguments.roi:
+        name = DEMO_SOURCE
+        if arguments.trigger == "off" and not arguments.fps and arguments.exposure_us in (None, "auto"):
+            arguments.fps = DEMO_FPS
+    return open_camera(arguments, name)
+
+
+def connect(arguments: Namespace) -> tuple[Grabber, str]:
+    """A grabber that has not started, and what the user must be told about it."""
+    notice = ""
+    try:
+        camera = _open(arguments, arguments.source)
+    except NoCameraError:
+        if arguments.source != "auto":
+            raise
+        log.info("No camera was found, so the synthetic one is shown. `polarcam doctor` tells why.")
+        camera, notice = _open(arguments, "synthetic"), "No camera was found. "
+
+    def reopen() -> Source:
+        info, settings = grabber.info, camera_settings(arguments)
+        name = arguments.source if ":" in arguments.source else f"{info.driver}:{info.serial}"
+        settings = replace(settings, exposure_us=info.exposure_us or None, gain_db=info.gain_db)
+        return cameras.open_camera(name, settings, usb_only=arguments.source == "auto")
+
+    grabber = Grabber(camera.source, [], reopen)
+    grabber.stream.calibration = camera.calibration
+    return grabber, notice

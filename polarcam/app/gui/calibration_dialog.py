@@ -1,0 +1,174 @@
+"""Leads through a calibration. Each step is checked as soon as it is taken, and the pictures go on behind it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from PyQt6.QtCore import QTimer, pyqtSignal
+from PyQt6.QtWidgets import QDialog, QGroupBox, QVBoxLayout, QWidget
+
+from polarcam.app.gui import dialogs
+from polarcam.app.gui.camera_bar import CameraBar
+from polarcam.app.gui.notices import JobStrip, Notice
+from polarcam.app.gui.preferences import Preferences
+from polarcam.app.gui.source_bar import SourceBar
+from polarcam.app.gui.widgets import button, number_box, row, text_label
+from polarcam.capture.clip import Hints
+from polarcam.capture.inputs import open_clip
+from polarcam.core.averaging import MOST_AVERAGED
+from polarcam.core.calibration import Calibration
+from polarcam.core.calibration_fit import fit, missing_angles, report
+from polarcam.core.calibration_shots import Shot, check_dark, check_light, gather, gather_steady
+from polarcam.core.errors import InputError
+from polarcam.core.frames import Layout
+from polarcam.pipeline.calibrating import Tap, raw_frames
+from polarcam.pipeline.workers import Progress
+
+STEPS = {
+    "dark": ("1. Dark frames", "Cover the lens. Use the gain that you will measure with, here and below."),
+    "flat": (
+        "2. Flat field",
+        "Fill the frame with even, unpolarized white light, such as a lit diffuser out of focus. Auto exposure "
+        "keeps it from clipping.",
+    ),
+    "polarized": (
+        "3. Polarized light",
+        "Put a good polarizer between that light and the lens. Capture, turn it by roughly 30°, and repeat "
+        "through half a turn. The angles need not be known.",
+    ),
+}
+POLL_MS = 100
+
+
+class CalibrationDialog(QDialog):
+    saved = pyqtSignal(Calibration, Path)
+
+    def __init__(self, parent: QWidget, bar: SourceBar, layout: Layout, preferences: Preferences) -> None:
+        super().__init__(parent)
+        self._camera, self._serial = bar if isinstance(bar, CameraBar) else None, bar.serial
+        self._layout, self._preferences = layout, preferences
+        self._shots: dict[str, list[Shot]] = {step: [] for step in STEPS}
+        self._angles_deg: list[float] = []
+        self.calibration: Calibration | None = None
+        self.setWindowTitle("Calibrate")
+        self.setMinimumWidth(560)
+
+        column = QVBoxLayout(self)
+        self.count = number_box((2, MOST_AVERAGED), 64, 16, " frames", "More frames leave less noise in the result")
+        self.source_dolp = number_box((0.1, 1), 1, 0.01, "", "The DoLP of the light in step 3, from 0.1 to 1", 3)
+        column.addWidget(
+            text_label(
+                "Keep the lens, aperture and focus that you will measure with. Any step may be left out.", wrap=True
+            )
+        )
+        column.addLayout(row("Each capture", self.count, "  DoLP of the polarized light", self.source_dolp, None))
+        self.captures, self.states, self._controls = {}, {}, list[QWidget]()
+        for step, (title, advice) in STEPS.items():
+            self.captures[step] = button("Capture", "Take the frames from the camera", lambda s=step: self._capture(s))  # type: ignore[misc]
+            self.captures[step].setVisible(bool(self._camera))
+            files = button("From files…", "Take the frames from files", lambda s=step: self._read(s))  # type: ignore[misc]
+            clear = button("Clear", "Forget these frames", lambda s=step: self._keep(s, [], []))  # type: ignore[misc]
+            self.states[step], group = text_label(wrap=True), QGroupBox(title)
+            inside = QVBoxLayout(group)
+            inside.addWidget(text_label(advice, wrap=True))
+            inside.addLayout(controls := row(self.captures[step], files, clear, self.states[step]))
+            controls.setStretch(3, 1)
+            column.addWidget(group)
+            self._controls.append(group)
+        self.notice = Notice()
+        self.jobs, self.report = JobStrip(self.notice), text_label(wrap=True)
+        self.fit = button("Fit", "Work out the calibration, and its error before and after", self._fit)
+        self.save = button("Save and use…", "Write the calibration to a file, and apply it", self._save)
+        for widget in (self.notice, self.jobs, self.report):
+            column.addWidget(widget)
+        column.addStretch()
+        column.addLayout(row(None, self.fit, self.save, button("Close", "", self.reject)))
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self.refresh)
+        self._timer.start(POLL_MS)
+        self.refresh()
+
+    def _checked(self, step: str, shots: list[Shot], source_dolp: float) -> tuple[list[Shot], list[float]]:
+        dark = next(iter(self._shots["dark"]), None)
+        for shot in shots:
+            if step == "dark":
+                check_dark(shot)
+            else:
+                check_light(shot, dark, source_dolp if step == "polarized" else 0)
+        if step != "polarized":
+            return shots, []
+        return self._shots[step] + shots, self._angles_deg + [shot.aop_deg(dark) for shot in shots]
+
+    def _keep(self, step: str, shots: list[Shot], angles_deg: list[float]) -> None:
+        self._shots[step], self.calibration = shots, None
+        self._angles_deg = angles_deg if step == "polarized" else self._angles_deg
+
+    def _take(self, step: str, title: str, shots: Callable[[Progress], Iterable[Shot]]) -> None:
+        dolp = self.source_dolp.value()
+        self.jobs.start(
+            title,
+            lambda progress: self._checked(step, list(shots(progress)), dolp),
+            lambda kept: self._keep(step, *kept),
+        )
+        self.refresh()
+
+    def _capture(self, step: str) -> None:
+        assert self._camera
+        tap, count, name = Tap(), int(self.count.value()), STEPS[step][0][3:]
+        self._camera.listen(tap)
+        self._take(step, "Capturing", lambda progress: [gather_steady(tap.frames(count, progress), name)])
+
+    def _read(self, step: str) -> None:
+        paths = dialogs.files_to_open(self, self._preferences, STEPS[step][0], several=step == "polarized")
+
+        def shots(progress: Progress) -> Iterable[Shot]:
+            for path in paths:
+                hints = Hints() if path.suffix == ".mcap" else Hints(self._layout.sensor, self._layout.bits)
+                with open_clip(path, hints) as clip:
+                    if clip.serial and self._serial and clip.serial != self._serial:
+                        raise InputError(f"{path} is from camera {clip.serial}, not from {self._serial}.")
+                    frames = raw_frames(clip, progress)
+                    yield from gather(frames, path.name) if step == "polarized" else [gather_steady(frames, path.name)]
+
+        if paths:
+            self._take(step, "Reading", shots)
+
+    def _fit(self) -> None:
+        dark, flat = (next(iter(self._shots[step]), None) for step in ("dark", "flat"))
+        polarized, dolp = self._shots["polarized"], self.source_dolp.value()
+        self.jobs.start(
+            "Fitting",
+            lambda _: fit(dark, flat, polarized, self._serial, dolp),
+            lambda made: setattr(self, "calibration", made),
+        )
+        self.refresh()
+
+    def _save(self) -> None:
+        name = f"calibration-{self._serial}.npz" if self._serial.isalnum() else "calibration.npz"
+        if (made := self.calibration) and (
+            path := dialogs.file_to_save(self, self._preferences, "Save the calibration", name)
+        ):
+            self.jobs.start("Saving", lambda _: made.save(path, force=True), lambda _: self.saved.emit(made, path))
+
+    def refresh(self) -> None:
+        self.jobs.refresh()
+        idle = not self.jobs.task
+        for step, shots in self._shots.items():
+            words = f"Taken: {shots[0].mean.averaged} frames" if shots else "Not taken"
+            if step == "polarized" and shots:
+                listed = ", ".join(f"{round(angle) % 180}°" for angle in self._angles_deg)
+                words = f"Taken: {listed}. {missing_angles(self._angles_deg)}"
+            self.states[step].setText(words)
+        for control in self._controls:
+            control.setEnabled(idle)
+        self.fit.setEnabled(idle and any(self._shots.values()))
+        self.save.setEnabled(idle and bool(self.calibration))
+        self.report.setText("\n".join(report(self.calibration)) if self.calibration else "")
+        if (needed := self.heightForWidth(self.width())) > self.height():
+            self.resize(self.width(), needed)
+
+    def done(self, result: int) -> None:
+        self._timer.stop()
+        self.jobs.stop()
+        if self._camera:
+            self._camera.listen(None)
+        super().done(result)

@@ -1,0 +1,107 @@
+"""Turns a mosaic into the one that an ideal sensor would have given.
+
+Each site loses its dark level and its gain. What its polarizer's error then adds is proportional to S1 and S2, which
+the 2 x 2 super-pixel gives exactly, and is subtracted. Solving for Stokes values instead would blur the four sites
+into one, and leave the models no detail to work with.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.bands import in_bands
+from polarcam.core.calibration import Calibration
+from polarcam.core.compiled import compiled
+from polarcam.core.frames import Layout, RawFrame
+from polarcam.core.mosaic import ANGLE_INDEX, pad_tiles
+from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats
+
+F = np.float32
+IDEAL = 2 * ANGLES_FROM_STOKES[ANGLE_INDEX[:2, :2].ravel(), 1:]
+"""(4, 2): a1 and a2 of the super-pixel's sites, row by row."""
+
+
+def by_site(plane: NDArray[Any]) -> NDArray[Any]:
+    """(H, W) to (4, H / 2, W / 2): the super-pixels' sites, row by row."""
+    return np.stack([plane[row::2, column::2] for row, column in np.ndindex(2, 2)])
+
+
+@compiled
+def _correct(mosaic: NDArray[Any], terms: Floats, left: int, levels: Floats, ideal: Floats, out: Floats) -> None:
+    """`terms` is (rows, 4 sites, 4, columns): dark, 1 / gain, and what to subtract of each of the two differences."""
+    width, (per_count, pedestal) = mosaic.shape[1] // 2, levels
+    sites, first, second = np.empty((4, width), F), np.empty(width, F), np.empty(width, F)
+    for row in range(len(mosaic) // 2):
+        first[:], second[:] = 0, 0
+        for site in range(4):
+            line, values = mosaic[2 * row + site // 2, site % 2 :], sites[site]
+            dark, factor = terms[row, site, 0, left:], terms[row, site, 1, left:]
+            for x in range(width):
+                values[x] = (F(line[2 * x]) * per_count - pedestal - dark[x]) * factor[x]
+            for x in range(width):
+                first[x] += ideal[site, 0] * values[x]
+                second[x] += ideal[site, 1] * values[x]
+        for site in range(4):
+            of_first, of_second, values = terms[row, site, 2, left:], terms[row, site, 3, left:], sites[site]
+            for x in range(width):
+                values[x] -= of_first[x] * first[x] + of_second[x] * second[x]
+        for half in range(2):
+            line_out, even, odd = out[2 * row + half], sites[2 * half], sites[2 * half + 1]
+            for x in range(width):
+                line_out[2 * x], line_out[2 * x + 1] = even[x], odd[x]
+
+
+class Correction:
+    """A calibration's maps, worked into the form that is quick to apply."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        assert calibration.maps is not None
+        self._calibration = calibration
+        dark, gain, a1, a2 = (by_site(plane).astype(F) for plane in calibration.maps)
+        self._faulty: NDArray[np.bool_] = calibration.maps[1] == 0
+        self._mean_dark = float(dark.mean(dtype=np.float64))
+        # The two differences of opposite sites are this 2 x 2 matrix times (S1, S2) / 2.
+        (p, r), (q, s) = (np.tensordot(IDEAL.T, part, 1) for part in (a1, a2))
+        determinant = np.maximum(p * s - q * r, F(0.1))
+        e1, e2 = a1 - IDEAL[:, 0, None, None], a2 - IDEAL[:, 1, None, None]
+        terms = (
+            dark,
+            1 / np.where(gain > 0, gain, F(1)),
+            (e1 * s - e2 * r) / determinant,
+            (e2 * p - e1 * q) / determinant,
+        )
+        self._terms = np.stack([term.swapaxes(0, 1) for term in terms], axis=2)
+
+    def _pedestal(self, layout: Layout) -> float:
+        """What to subtract besides the dark map. A black level that differs from the calibration's takes its place."""
+        stated = layout.black_level / layout.white_level
+        return 0.0 if abs(stated - self._calibration.black_level) < 1e-4 else stated - self._mean_dark
+
+    def black_level(self, layout: Layout) -> float:
+        return max(0.0, (self._mean_dark + self._pedestal(layout)) * layout.white_level)
+
+    def faulty_in(self, origin: tuple[int, int], shape: tuple[int, int]) -> NDArray[np.bool_]:
+        left, top = np.subtract(origin, self._calibration.origin)
+        return self._faulty[top : top + shape[0], left : left + shape[1]]
+
+    def apply(self, raw: RawFrame) -> RawFrame:
+        """The result is float32, with black at 0."""
+        layout, (height, width) = raw.layout, raw.mosaic.shape
+        self._calibration.check("", layout.sensor, layout.origin, raw.mosaic.shape)
+        left, top = (int(value) for value in np.subtract(layout.origin, self._calibration.origin))
+        mosaic = pad_tiles(raw.mosaic, (top % 2, left % 2), ((top + height) % 2, (left + width) % 2))
+        mosaic = np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else F)
+        levels, out = np.array([1 / layout.white_level, self._pedestal(layout)], F), np.empty(mosaic.shape, F)
+
+        def work(start: int, stop: int) -> None:
+            rows = slice(2 * start, 2 * stop)
+            _correct(mosaic[rows], self._terms[top // 2 + start :], left // 2, levels, IDEAL, out[rows])
+
+        in_bands(work, len(mosaic) // 2, mosaic.size)
+        corrected = np.ascontiguousarray(out[top % 2 : top % 2 + height, left % 2 : left % 2 + width])
+        white = 1 - self.black_level(layout) / layout.white_level
+        return replace(
+            raw, mosaic=corrected, layout=replace(layout, white_level=white, black_level=0), calibration=None
+        )

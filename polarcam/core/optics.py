@@ -1,0 +1,36 @@
+"""What other optics would have shown, worked out from (..., 3) Stokes values. Light is in the units of I."""
+
+import numpy as np
+
+from polarcam.core.stokes import Floats, from_polarization
+
+LARGEST_RETARDANCE = np.pi / 2
+
+
+def through_polarizer(stokes: Floats, radians: float) -> Floats:
+    """Malus's law, on the scale of the four angle planes: unpolarized light reads I at any angle."""
+    passed = from_polarization(0.25, 1, radians)
+    return (stokes.reshape(-1, 3) @ passed).reshape(stokes.shape[:-1])
+
+
+def glare(stokes: Floats) -> Floats:
+    """The polarized part of I."""
+    s0, s1, s2 = np.moveaxis(stokes, -1, 0)
+    return np.minimum(np.sqrt(s1 * s1 + s2 * s2), np.maximum(s0, 0)) / 2
+
+
+def glare_removed(stokes: Floats) -> Floats:
+    """The rest of I: the least that a polarizer passes, when it is turned for each pixel and colour."""
+    return stokes[..., 0] / 2 - glare(stokes)
+
+
+def retardance(dolp: Floats) -> Floats:
+    """Radians, of a sample lit with circular light. Past a quarter wave it folds back, since DoLP is its sine."""
+    return np.arcsin(dolp)
+
+
+def retarder_axis(aop: Floats) -> Floats:
+    """Radians in [0, pi): the fast axis if the light's field turns clockwise on screen, else the slow one."""
+    axis = aop - np.float32(np.pi / 4)
+    axis += np.float32(np.pi) * (axis < 0)
+    return np.where(axis < np.float32(np.pi), axis, np.float32(0))

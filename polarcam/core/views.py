@@ -1,0 +1,93 @@
+"""The pictures that a frame can be shown as, their settings, and the legend of each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polarcam.core import colormaps
+from polarcam.core.channels import chosen_colors
+from polarcam.core.colormaps import Colors
+from polarcam.core.errors import InputError
+from polarcam.core.optics import LARGEST_RETARDANCE
+from polarcam.core.stokes import ANGLES_DEG
+
+VIEWS = {
+    "intensity": "Intensity I",
+    "dolp": "Degree of polarization, DoLP",
+    "aop": "Angle of polarization, AoP",
+    "aop_dolp": "AoP as hue, DoLP as brightness",
+    "ticks": "AoP ticks over I",
+    "s1": "S1 = I0 - I90",
+    "s2": "S2 = I45 - I135",
+    **{f"i{angle}": f"Behind {angle}°" for angle in ANGLES_DEG},
+    "mosaic": "Raw mosaic",
+    "polarizer": "Virtual polarizer",
+    "glare_removed": "Glare removed",
+    "glare": "Glare alone",
+    "retardance": "Retardance (circular light, up to 90°)",
+    "retarder_axis": "Retarder axis (circular light)",
+}
+USUAL_VIEWS = tuple(VIEWS)[:4]
+GAIN_RANGE = (0.01, 100.0)
+
+
+@dataclass(frozen=True)
+class Display:
+    """How pictures are coloured. None of it changes a number."""
+
+    channel: str = "all"
+    dolp_range: tuple[float, float] = (0.0, 1.0)
+    white_balance: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    brightness: float = 1.0
+    polarizer_deg: float = 0.0
+    marks: bool = True
+
+    def __post_init__(self) -> None:
+        chosen_colors(self.channel, 3)
+        low, high = self.dolp_range
+        if not 0 <= low <= high - 1e-3 <= 1 - 1e-3:
+            raise InputError(f"The DoLP range must rise from 0 or more to 1 or less, not from {low:g} to {high:g}.")
+        gains = (*self.white_balance, self.brightness)
+        if len(gains) != 4 or not all(GAIN_RANGE[0] <= gain <= GAIN_RANGE[1] for gain in gains):
+            raise InputError("The brightness and the three gains of the white balance must be from 0.01 to 100.")
+        if not np.isfinite(self.polarizer_deg):
+            raise InputError(f"The polarizer's angle must be a number of degrees, not {self.polarizer_deg}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Legend:
+    title: str
+    colors: Colors
+    """(rows, steps, 3) RGB."""
+    ticks: tuple[str, ...]
+    """Evenly spaced, from end to end."""
+
+
+def check_view(name: str) -> None:
+    if name not in VIEWS:
+        raise InputError(f"'{name}' is not a view. Use {', '.join(VIEWS)}.")
+
+
+def _ticks(low: float, high: float, unit: str = "") -> tuple[str, ...]:
+    return tuple(f"{value:.3g}{unit}" for value in np.linspace(low, high, 5))
+
+
+def legend(name: str, display: Display) -> Legend:
+    title, white = VIEWS[name], 1 / display.brightness
+    if name == "polarizer":
+        title += f" at {display.polarizer_deg:g}°"
+    if name == "aop_dolp" and display.dolp_range != (0, 1):
+        title += " ({:g} to {:g})".format(*display.dolp_range)
+    if display.channel != "all" and name != "mosaic":
+        title += f", {display.channel}"
+    if name == "dolp":
+        return Legend(title, colormaps.DOLP_MAP[None], _ticks(*display.dolp_range))
+    if name == "retardance":
+        return Legend(title, colormaps.DOLP_MAP[None], _ticks(0, np.degrees(LARGEST_RETARDANCE), "°"))
+    if name in ("aop", "ticks", "retarder_axis"):
+        return Legend(title, colormaps.AOP_MAP[None], _ticks(0, 180, "°"))
+    if name == "aop_dolp":
+        return Legend(title, colormaps.AOP_WITH_DOLP_MAP[::-16], _ticks(0, 180, "°"))
+    if name in ("s1", "s2"):
+        return Legend(title, colormaps.SIGNED_MAP[None], _ticks(-white, white))
+    return Legend(title, colormaps.GREY_MAP[None], _ticks(0, white))

@@ -1,0 +1,95 @@
+"""Gathers the frames for a calibration, from clips or from a running camera."""
+
+import queue
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from polarcam.capture.clip import Clip
+from polarcam.core.averaging import MOST_AVERAGED, averaged
+from polarcam.core.calibration import Calibration
+from polarcam.core.calibration_fit import fit
+from polarcam.core.calibration_shots import MOST_SHOTS, Shot, gather, gather_steady
+from polarcam.core.errors import CameraError, InputError
+from polarcam.core.frames import RawFrame
+from polarcam.core.measurement import Reading, measure
+from polarcam.core.pictures import AOP_FADES_BELOW
+from polarcam.core.shapes import Rectangle
+from polarcam.pipeline.crops import Crop, Moment, Pool
+from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.workers import Progress
+
+ZERO_LEAST_DOLP, ZERO_MOST_SPREAD_DEG = 2 * AOP_FADES_BELOW, 15
+POLL_S = 0.1
+
+
+def raw_frames(clip: Clip, progress: Progress = lambda done, total: None) -> Iterator[RawFrame]:
+    if clip.details().get("lossy"):
+        raise InputError(f"{clip.path} is compressed with loss, so it cannot calibrate. Save the raw frames.")
+    for done, frame in enumerate(clip):
+        progress(done, len(clip))
+        yield frame
+
+
+def calibrate(
+    dark: Clip | None, flat: Clip | None, polarized: Sequence[Clip], serial: str = "", source_dolp: float = 1
+) -> Calibration:
+    serials = {clip.serial for clip in (dark, flat, *polarized) if clip is not None} | {serial}
+    if len(serials - {""}) > 1:
+        raise InputError(f"These frames are from different cameras: {', '.join(sorted(serials - {''}))}.")
+    dark_shot, flat_shot = (
+        None if clip is None else gather_steady(raw_frames(clip), str(clip.path)) for clip in (dark, flat)
+    )
+    shots: list[Shot] = []
+    for clip in polarized:
+        shots += gather(raw_frames(clip), str(clip.path))
+        if len(shots) > MOST_SHOTS:
+            raise InputError(f"There are over {MOST_SHOTS} angles. Six to twelve are enough.")
+    return fit(dark_shot, flat_shot, shots, max(serials), source_dolp)
+
+
+def zeroed_on(reading: Reading, raw: RawFrame, serial: str) -> Calibration:
+    """The frame's calibration, changed so that the AoP of this reading becomes 0."""
+    if reading.valid_pixels < max(1, reading.pixels / 2):
+        raise InputError("Most of that region is clipped or too dark to set the AoP zero. Change the exposure.")
+    if reading.dolp < ZERO_LEAST_DOLP or reading.aop_spread_deg > ZERO_MOST_SPREAD_DEG:
+        raise InputError(
+            f"That light has no clear angle to call zero: its DoLP is {reading.dolp:.2f}, and its AoP spreads by "
+            f"{reading.aop_spread_deg:.0f}°. Choose a region on a polarizer."
+        )
+    return (raw.calibration or Calibration(serial, raw.layout.sensor)).zeroed(reading.aop_deg)
+
+
+def zeroed_on_clip(calibration: Calibration | None, clip: Clip, region: Rectangle | None) -> Calibration:
+    clip.use_calibration(calibration)
+    if (raw := next(averaged(raw_frames(clip), MOST_AVERAGED), None)) is None:
+        raise InputError(f"{clip.path} holds no readable frames.")
+    frame = Pool().frame(Moment(raw), Options("linear"), Crop.whole(raw))
+    return zeroed_on(measure(frame, region), raw, clip.serial)
+
+
+class Tap:
+    """A listener for the grabber, which passes on the frames that its reader has time for."""
+
+    def __init__(self) -> None:
+        self._frames: queue.Queue[RawFrame] = queue.Queue(2)
+        self._failure = ""
+
+    def on_frame(self, frame: RawFrame | None, camera_lost: int) -> None:
+        if frame and not self._frames.full():
+            self._frames.put_nowait(frame)
+
+    def on_camera_failure(self, message: str) -> None:
+        self._failure = message
+
+    def frames(self, count: int, progress: Progress) -> Iterator[RawFrame]:
+        done = 0
+        while done < count:
+            progress(done, count)
+            if self._failure:
+                raise CameraError(self._failure)
+            try:
+                frame = self._frames.get(timeout=POLL_S)
+            except queue.Empty:
+                continue
+            done += 1
+            yield replace(frame, calibration=None)

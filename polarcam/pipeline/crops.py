@@ -1,0 +1,107 @@
+"""Reconstructs parts of frames, with engines that are kept for reuse."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from polarcam.core.frames import PolarFrame, RawFrame
+from polarcam.core.shapes import Box
+from polarcam.pipeline.reconstruction import Options, Reconstructor
+
+MARGIN = 48  # as far as the network sees
+ALIGNMENT = 16  # keeps the network's coarse cells where they are in the whole frame
+# An engine is compiled for one size, so there are few.
+SIDES = (128, 192, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048, 3072, 4096, 6144)
+MOST_ENGINES, MOST_ENGINE_PIXELS = 8, 7_000_000
+
+
+def _span(start: float, stop: float, length: int) -> tuple[int, int]:
+    start, stop = min(max(start, 0), length), min(max(stop, 0), length)
+    needed = stop - start + 2 * MARGIN + ALIGNMENT  # wherever it lies, so that panning keeps the size
+    side = next((side for side in SIDES if side >= needed), length) + length % ALIGNMENT
+    if side >= length:
+        return 0, length
+    return min(max(ALIGNMENT * math.floor((start - MARGIN) / ALIGNMENT), 0), length - side), side
+
+
+@dataclass(frozen=True)
+class Crop:
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @classmethod
+    def whole(cls, raw: RawFrame) -> "Crop":
+        return cls(0, 0, raw.mosaic.shape[1], raw.mosaic.shape[0])
+
+    @classmethod
+    def around(cls, boxes: Iterable[Box], raw: RawFrame) -> "Crop":
+        """Large enough that the boxes read as they would in the whole frame."""
+        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        x, width = _span(min(lefts), max(rights), raw.mosaic.shape[1])
+        y, height = _span(min(tops), max(bottoms), raw.mosaic.shape[0])
+        return cls(x, y, width, height)
+
+    @property
+    def pixels(self) -> int:
+        return self.width * self.height
+
+    def of(self, raw: RawFrame) -> RawFrame:
+        origin = raw.layout.origin[0] + self.x, raw.layout.origin[1] + self.y
+        mosaic = raw.mosaic[self.y : self.y + self.height, self.x : self.x + self.width]
+        return replace(raw, mosaic=mosaic, layout=replace(raw.layout, origin=origin))
+
+    def placed(self, frame: PolarFrame) -> PolarFrame:
+        return replace(frame, corner=(self.x, self.y))
+
+
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """A captured frame, or the time `step / steps` of the way from it to the following one."""
+
+    raw: RawFrame
+    position: int = 0
+    """Of the captured frame in its clip."""
+    following: RawFrame | None = None
+    step: int = 0
+    steps: int = 1
+
+
+def model_for(model: str, raw: RawFrame) -> str:
+    return "linear" if raw.layout.sensor == "mono" else model
+
+
+class Pool:
+    """Closes the engine that was used longest ago when it holds too many. Belongs to one thread."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Options, int, int], Reconstructor] = {}
+
+    def holds(self, options: Options, crop: Crop) -> bool:
+        return (options, crop.width, crop.height) in self._kept
+
+    def reconstructor(self, options: Options, crop: Crop) -> Reconstructor:
+        key = options, crop.width, crop.height
+        self._kept[key] = reconstructor = self._kept.pop(key, None) or Reconstructor(options, logging.DEBUG)
+        while len(self._kept) > MOST_ENGINES or (len(self._kept) > 2 and self._network_pixels() > MOST_ENGINE_PIXELS):
+            self._kept.pop(next(iter(self._kept))).close()
+        return reconstructor
+
+    def _network_pixels(self) -> int:
+        return sum(width * height for options, width, height in self._kept if options.model != "linear")
+
+    def frame(self, moment: Moment, options: Options, crop: Crop) -> PolarFrame:
+        if moment.step and moment.following:
+            reconstructor = self.reconstructor(replace(options, interpolate=moment.steps), crop)
+            return crop.placed(reconstructor.between(crop.of(moment.raw), crop.of(moment.following), moment.step))
+        reconstructor = self.reconstructor(options, crop)
+        reconstructor.forget()
+        (frame,) = reconstructor.push(crop.of(moment.raw))
+        reconstructor.forget()
+        return crop.placed(frame)
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].close()

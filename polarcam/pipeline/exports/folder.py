@@ -1,0 +1,97 @@
+"""A folder with files for each frame. None of them gets its name until all are written."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.errors import InputError
+from polarcam.core.frames import PolarFrame
+from polarcam.core.stokes import ANGLES_DEG, to_angles
+from polarcam.core.whole_files import PARTIAL, partial_name
+from polarcam.pipeline.exports.encoding import write_npy, write_png, write_tiff
+from polarcam.pipeline.exports.recipe import FORMATS, Recipe, Take
+from polarcam.pipeline.exports.tables import table
+
+INDEX_NAME, ACCOUNT_NAME = "frames.csv", "export.json"
+WRITERS = {"png": write_png, "npy": write_npy, "tiff": write_tiff}
+
+
+def earlier_results(out: Path, form: str, ending: str = "") -> list[Path]:
+    """What an export to `out` replaces. Other outputs go too, or they would seem to belong to the new frames."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file, and the {form} format needs a folder. Choose another name.")
+    numbered = rf"({'|'.join(FORMATS[form][0])})_\d{{6,}}(_\d{{3}})?\.{form}"
+    ours = re.compile(f"({numbered}|{re.escape(INDEX_NAME)}|{re.escape(ACCOUNT_NAME)}){re.escape(ending)}")
+    return sorted(path for path in out.glob("*") if ours.fullmatch(path.name))
+
+
+def _numbers(frame: PolarFrame, name: str, recipe: Recipe) -> NDArray[Any]:
+    if name == "angles":
+        return to_angles(frame.stokes)
+    if name == "polarizer":
+        return frame.polarizer(recipe.display.polarizer_deg)
+    return frame.stokes[..., int(name[1])] if name in ("s0", "s1", "s2") else getattr(frame, name)
+
+
+def _arrays(take: Take, recipe: Recipe) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Each with the pattern of its file's name."""
+    colored = take.pictures(recipe) if recipe.views else {}
+    for name in recipe.names:
+        if name == "raw":
+            if not take.interpolated:
+                yield "raw_{}", take.raw.mosaic
+        elif recipe.form != "png":
+            yield name + "_{}", _numbers(take.frames[0], name, recipe)
+        elif name == "angles":
+            for angle in ANGLES_DEG:
+                plane = take.frames[0].polarizer(angle).squeeze(axis=2 if take.raw.layout.sensor == "mono" else ())
+                yield f"angles_{{}}_{angle:03d}", np.rint(65535 * plane.clip(0, 1)).astype(np.uint16)
+        else:
+            yield name + "_{}", take.frames[0].valid * np.uint8(255) if name == "valid" else colored[name][..., :3]
+
+
+def _row(take: Take, index: int, recipe: Recipe) -> dict[str, Any]:
+    raw, interpolated = take.raw, int(take.interpolated)
+    row = {"index": index, "timestamp_ns": take.timestamp_ns, "frame_id": raw.frame_id, "interpolated": interpolated}
+    more: dict[str, Any] = {"frames_averaged": raw.averaged} if recipe.average > 1 else {}
+    if "raw" in recipe.names:
+        more = {"host_time_ns": raw.host_time_ns, "exposure_us": raw.exposure_us, "gain_db": raw.gain_db}
+    return row | more
+
+
+@contextmanager
+def folder_writer(out: Path, recipe: Recipe, account: dict[str, Any]) -> Iterator[Callable[[Take], None]]:
+    count, index = 0, out / INDEX_NAME
+
+    def discard_unfinished() -> None:
+        for path in earlier_results(out, recipe.form, PARTIAL):
+            path.unlink()
+
+    def write(take: Take) -> None:
+        nonlocal count
+        row = _row(take, count, recipe)
+        for pattern, array in _arrays(take, recipe):
+            path = out / f"{pattern.format(f'{count:06d}')}.{recipe.form}"
+            WRITERS[recipe.form](partial_name(path), array, account | row)
+        add_rows([row])
+        count += 1
+
+    discard_unfinished()  # of an export that was killed
+    try:
+        with table(partial_name(index)) as add_rows:
+            yield write
+        partial_name(out / ACCOUNT_NAME).write_text(json.dumps(account, indent=2) + "\n", "utf-8")
+        # The index goes first and comes last, so a folder that has one is whole.
+        index.unlink(missing_ok=True)
+        for path in earlier_results(out, recipe.form):
+            path.unlink()
+        for path in sorted(earlier_results(out, recipe.form, PARTIAL), key=lambda path: path == partial_name(index)):
+            path.replace(path.with_suffix(""))
+    finally:
+        discard_unfinished()

@@ -1,0 +1,67 @@
+"""Feeds a camera's frames to the viewer, averaged or paused if wanted."""
+
+from dataclasses import replace
+
+from polarcam.core.averaging import Mean
+from polarcam.core.calibration import Calibration
+from polarcam.core.frames import RawFrame
+from polarcam.pipeline.crops import Moment
+from polarcam.pipeline.viewing.viewer import Viewer
+from polarcam.pipeline.workers import Worker
+
+
+class LiveFeed:
+    """A listener for the grabber. A mean is of the frames that there was time to add, and says how many they were."""
+
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer, self.average = viewer, 1
+        self.held: RawFrame | None = None
+        self._last: RawFrame | None = None
+        self._mean: Mean | None = None
+        self._adder: Worker[RawFrame] = Worker("averager", self._add)
+
+    def _show(self, frame: RawFrame) -> None:
+        last, self._last = self._last, frame
+        if last and frame.timestamp_ns > last.timestamp_ns:
+            self._viewer.period_s = (frame.timestamp_ns - last.timestamp_ns) / 1e9
+        with self._viewer.lock:
+            if not self.held:
+                self._viewer.offer(Moment(frame), jump=not last)
+
+    def _add(self, frame: RawFrame) -> float:
+        if self._mean and self._mean.suits(frame):
+            self._mean.add(frame)
+        else:
+            self._mean = Mean(frame)
+        if self._mean.count >= self.average:
+            self._show(self._mean.frame())
+            self._mean = None
+        return 0
+
+    def set_average(self, count: int) -> None:
+        """With a new thread, so that no frame from an earlier spell of averaging gets into a mean."""
+        self._adder.stop()
+        self.average, self._mean, self._adder = count, None, Worker("averager", self._add)
+
+    def on_frame(self, frame: RawFrame | None, camera_lost: int) -> None:
+        if frame and self.average > 1:
+            self._adder.put(frame)
+        elif frame:
+            self._show(frame)
+
+    def on_camera_failure(self, message: str) -> None:
+        pass
+
+    def hold(self, frame: RawFrame | None) -> None:
+        """Rests on a frame, or with None goes on."""
+        with self._viewer.lock:
+            self.held = frame
+            if frame:
+                self._viewer.hold(Moment(frame))
+
+    def recalibrate(self, calibration: Calibration | None) -> None:
+        if self.held:
+            self.hold(replace(self.held, calibration=calibration))
+
+    def stop(self) -> None:
+        self._adder.stop()

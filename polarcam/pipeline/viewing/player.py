@@ -1,0 +1,134 @@
+"""Feeds a clip to the viewer at its own pace, skipping frames rather than falling behind."""
+
+import math
+import threading
+import time
+
+from polarcam.capture.clip import Clip
+from polarcam.core.averaging import averaged
+from polarcam.core.errors import PolarcamError
+from polarcam.core.frames import RawFrame
+from polarcam.pipeline.crops import Moment
+from polarcam.pipeline.viewing.viewer import LONGEST_STEP_S, SHORTEST_PERIOD_S, Viewer
+
+POLL_S = 0.002
+
+
+class Player:
+    """Its place is a captured frame's position, and a count of interpolated steps after that."""
+
+    def __init__(self, clip: Clip, viewer: Viewer) -> None:
+        self.clip, self._viewer = clip, viewer
+        self.playing, self.looping = len(clip) > 1, False
+        self.speed, self.average = 1.0, 1
+        self.span = range(len(clip))
+        self.place = 0, 0
+        self.frames = 0
+        self.unreadable: dict[int, str] = {}
+        self._sought, self._reading_sought, self._stopping = True, False, False
+        self._changed = threading.Condition()
+        self._due_s, self._timestamp_ns = 0.0, 0
+        self._thread = threading.Thread(target=self._run, name="polarcam player")
+        self._thread.start()
+
+    @property
+    def seeking(self) -> bool:
+        return self._sought or self._reading_sought
+
+    def seek(self, position: int, step: int = 0) -> None:
+        with self._changed:
+            position = min(max(position, 0), len(self.clip) - 1)
+            has_step = position + self.average < len(self.clip) and step < self._viewer.options.interpolate
+            self.place, self._sought = (position, step if has_step else 0), True
+            self._changed.notify()
+
+    def play(self) -> None:
+        with self._changed:
+            position, self.playing = self.place[0], True
+            self.seek(position if self.span.start <= position < self.span.stop - self.average else self.span.start)
+
+    def pause(self, position: int, step: int = 0) -> None:
+        """Reading runs ahead of the screen, so the caller says which frame to rest on."""
+        with self._changed:
+            self.playing = False
+            self.seek(position, step)
+
+    def _read(self, position: int) -> RawFrame:
+        """The mean from this frame on, as far as the settings stay the same."""
+        positions = range(position, min(position + self.average, len(self.clip)))
+        frames = (self.clip[each] for each in positions if each == position or not self._stopping)
+        return next(averaged(frames, self.average))
+
+    def _wait_while(self, *, busy: bool = False, draining: bool = False) -> bool:
+        """False if the user asked for something else meanwhile."""
+        viewer = self._viewer
+        while (
+            (wait_s := self._due_s - time.monotonic()) > 0
+            or (busy and not viewer.has_room)
+            or (draining and not viewer.drained)
+        ):
+            if self._changed.wait_for(lambda: self._sought or self._stopping, max(wait_s, POLL_S)):
+                return False
+        return not self._sought
+
+    def _show_sought(self, position: int, step: int) -> None:
+        frame, viewer = self._read(position), self._viewer
+        if self.playing:
+            self._due_s, self._timestamp_ns = time.monotonic(), frame.timestamp_ns
+            viewer.offer(Moment(frame, position), jump=True)
+        else:
+            following = self._read(position + self.average) if step else None
+            viewer.hold(Moment(frame, position, following, step, viewer.options.interpolate))
+        self.frames += 1
+
+    def _show_next(self, position: int) -> None:
+        frame, in_time = self._read(position), self._viewer.wish.keep_rate
+        step_s = min(max((frame.timestamp_ns - self._timestamp_ns) / 1e9 / self.speed, 0), LONGEST_STEP_S)
+        self._due_s = max(self._due_s + step_s, time.monotonic() - (LONGEST_STEP_S if in_time else 0))
+        self._timestamp_ns = frame.timestamp_ns
+        with self._changed:
+            if self._wait_while(busy=not in_time):
+                self._viewer.offer(Moment(frame, position))
+                self.frames += 1
+
+    def _advance(self) -> int | None:
+        """The next position to play, or None once the end of the span has been dealt with."""
+        position, viewer = self.place[0], self._viewer
+        left = (self.span.stop - 1 - position) // self.average
+        if left <= 0:
+            self._due_s += viewer.period_s
+            if self._wait_while(draining=True):
+                self.playing = self.looping and len(self.span) > self.average
+                self.seek(self.span.start if self.playing else position)
+            return None
+        behind_s = max(time.monotonic() - self._due_s, SHORTEST_PERIOD_S) if viewer.wish.keep_rate else 0
+        count = min(max(math.floor(behind_s / viewer.period_s), 1), left)
+        viewer.skipped += count - 1
+        self.place = position + count * self.average, 0
+        return self.place[0]
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopping or self._sought or self.playing)
+                if self._stopping:
+                    return
+                self._viewer.speed, self._viewer.period_s = self.speed, self.average / self.clip.fps / self.speed
+                sought, self._reading_sought, self._sought = self._sought, self._sought, False
+                if not sought and self._advance() is None:
+                    continue
+                position, step = self.place
+            try:
+                if sought:
+                    self._show_sought(position, step)
+                else:
+                    self._show_next(position)
+            except (PolarcamError, OSError) as error:
+                self.unreadable = self.unreadable | {position: str(error)}
+            self._reading_sought = False
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
+        self._thread.join()
