@@ -21,6 +21,12 @@ def no_thread_outlives_its_test():
     assert [thread.name for thread in threading.enumerate() if thread.name.startswith("polarcam")] == []
 
 
+@pytest.fixture(autouse=True)
+def settings_are_the_tests_own(tmp_path_factory, monkeypatch):
+    """For windows in other processes. Those in this one are given their settings file."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "settings"))
+
+
 @pytest.fixture
 def sdk(monkeypatch):
     """PySpin with one colour camera, in a state that spoils measurements. Any misuse fails the test."""
@@ -55,3 +61,10 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr("polarcam.engines.cuda.load_driver", lambda: fake.library)
     yield fake
     assert (fake.depth, fake.memory, fake.library.graphs, fake.library.executables) == (0, {}, {}, {})
+
+
+@pytest.fixture
+def desk(qtbot, tmp_path, monkeypatch):
+    from windows import Desk
+
+    return Desk(qtbot, tmp_path, monkeypatch)

@@ -43,7 +43,8 @@ def test_tiff_and_npy_hold_the_librarys_numbers(process, tmp_path):
         assert process(form, "--format", form, "--outputs", *expected, "--polarizer-deg", 20, "--frames", "3:") == 0
         assert_accounted((tmp_path / form / "export.json").read_text())
         for name, values in expected.items():
-            assert np.array_equal(read(f"{form}/{name}_000000.{form}"), values)
+            shape = (160, 192, -1) if form == "tiff" else values.shape
+            assert np.array_equal(read(f"{form}/{name}_000000.{form}"), values.reshape(shape))
     with tifffile.TiffFile("tiff/stokes_000000.tiff") as tiff:
         assert (tiff.pages[0].dtype, assert_accounted(tiff.pages[0].description)["frame_id"]) == (np.float32, 3)
     assert np.array_equal(cv2.imread("tiff/aop_000000.tiff", cv2.IMREAD_UNCHANGED)[..., ::-1], LAST.aop)

@@ -1,187 +1,327 @@
-import os
-import shutil
-import signal
-import subprocess
-import sys
-from contextlib import contextmanager
+import threading
+from dataclasses import replace
 
+import av
 import numpy as np
 import pytest
-from PyQt6.QtCore import QPointF
-from support import POLARCAM, counts, require, start, synthetic_frames, uniform, wait_until, write_recording
+from fakes.sensor import FlawedSensor
+from PIL import Image
+from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PyQt6.QtGui import QDropEvent
+from PyQt6.QtTest import QTest
+from support import aop_error_deg, counts, synthetic_frames, uniform, write_recording
 
 import polarcam
-from polarcam.app.gui.camera_bar import CameraBar
-from polarcam.app.gui.replay_bar import ReplayBar
-from polarcam.app.gui.window import MainWindow
-from polarcam.capture.cameras import open_camera
-from polarcam.capture.source import CameraSettings
+from polarcam import Display, Ellipse, Rectangle
+from polarcam.app.gui import dialogs
+from polarcam.app.gui.export_dialog import ExportDialog
+from polarcam.core.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.reconstruction import Options
-from polarcam.pipeline.viewing import Viewer
 
-PATIENCE_MS = 60_000
-LINEAR = Options("linear")
+FRAMES = synthetic_frames(12, (96, 80))[1]
+LEFT = Qt.MouseButton.LeftButton
 
 
 @pytest.fixture
-def until(qtbot):
-    return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+def recording(tmp_path):
+    return write_recording(tmp_path / "a.mcap", FRAMES[:5] + FRAMES[8:])
 
 
-@contextmanager
-def opened(make_bar, options=LINEAR):
-    viewer = Viewer(options)
-    window = MainWindow(viewer, make_bar(viewer))
-    window.show()
-    try:
-        yield window
-    finally:
-        window.close()
+def rest_on(desk, position):
+    desk.window.bar.player.pause(position)
+    desk.until(lambda: desk.window.shown.held and desk.window.shown.moment.position == position)
 
 
-def live(source="synthetic:96x80", options=LINEAR, fps=20):
-    def connect():
-        return open_camera(source, CameraSettings(fps=fps, roi=(0, 0, 96, 80)))
-
-    return opened(lambda viewer: CameraBar(Grabber(connect(), [], connect), viewer), options)
-
-
-def test_the_window_shows_upsampled_interpolated_frames_and_says_what_it_does(until):
-    with live(options=Options(scale=2, interpolate=2)) as window:
-        until(lambda: window.shown and window.shown.interpolated)
-        assert "interpolated" in window.frame_label.text()
-        assert [image.image.shape for image in window.panes.images.values()] == [(160, 192, 4)] * 4
-        window.refresh()
+def test_the_window_shows_upsampled_interpolated_frames_and_says_what_it_does(desk):
+    with desk.live(options=Options(scale=2, interpolate=2)) as window:
+        desk.choose("Keep the frame rate")
+        desk.until(lambda: window.shown.interpolated)
+        assert all(part in window.frame_label.text() for part in ("live on cpu", "interpolated", "not calibrated"))
+        assert [picture.shape for picture in window.shown.pictures.values()] == [(160, 192, 4)] * 4
         assert "synthetic" in window.notice.text()
-        assert all(part in window.status.text() for part in ("Synthetic", "live on cpu", "in ", "out ", "camera 0"))
-        window.model.setCurrentText("linear")
-        window.scale.setValue(0.5)
-        until(lambda: window.shown.pictures["aop"].shape[0] == 40 and "linear on cpu" in window.status.text())
+        assert all(part in window.status.text() for part in ("Synthetic", "in ", "out ", "camera 0"))
+        window.model_bar.model.setCurrentText("linear")
+        window.model_bar.scale.setValue(0.5)
+        desk.until(lambda: window.shown.pictures["aop"].shape[0] == 40 and "linear on cpu" in window.frame_label.text())
 
 
-def test_zoom_is_linked(until):
-    with live() as window:
-        until(lambda: window.shown)
-        leader = window.panes.views["dolp"]
-        leader.scaleBy((0.25, 0.25), QPointF(10, 10))
-        leader.sigRangeChangedManually.emit([True, True])
-        for view in window.panes.views.values():
-            np.testing.assert_allclose(view.viewRange(), leader.viewRange(), atol=0.5)
-        assert leader.viewRect().height() < 40
-        window.fit.click()
-        until(lambda: all(view.viewRect().height() >= 79 for view in window.panes.views.values()))
+def test_it_fits_a_small_laptop_and_every_view_can_be_enlarged(desk, recording):
+    with desk.replay(recording) as window:
+        assert (window.minimumSizeHint().width() < 1300, window.minimumSizeHint().height() < 690) == (True, True)
+        rest_on(desk, 2)
+        width, pane = desk.canvas.width(), window.panes.panes[3]
+        QTest.mouseDClick(pane.canvas, LEFT)
+        for name, title in VIEWS.items():
+            pane.choice.setCurrentText(title)
+            desk.until(lambda name=name: list(window.shown.pictures) == [name])
+        assert (desk.canvas, desk.canvas.width() > 1.9 * width) == (pane.canvas, True)
+        QTest.mouseDClick(pane.canvas, LEFT)
+        desk.until(lambda: len(window.shown.pictures) == 4)
 
 
-def test_closing_finishes_a_recording_that_has_every_frame_and_each_exposure(until, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with live(fps=190) as window:
-        window.bar.record.click()
-        until(lambda: window.bar.recorder.frames > 3)
+def test_zoom_and_pan_are_linked(desk):
+    with desk.live() as window:
+        window.stage.zoom(4, QPointF(48, 40))
+        desk.drag((50, 40), (45, 40))
+        for pane in window.panes.panes:
+            assert pane.canvas.visible.height() < 40
+            assert pane.canvas.visible.center().x() == pytest.approx(53, abs=0.3)
+        desk.choose("Fit")
+        assert desk.canvas.visible.height() == pytest.approx(80)
+
+
+def test_closing_finishes_a_recording_that_has_every_frame_and_each_exposure(desk, tmp_path):
+    with desk.live(fps=190) as window:
+        desk.choose("Record")
+        desk.until(lambda: window.bar.recorder.frames > 3)
+        desk.choose("Pause")
         window.bar.exposure.setValue(2000)
         window.bar.gain.setValue(3)
-        until(lambda: window.bar.recorder.frames > 60)
+        desk.choose("Set the AoP zero")
+        assert "Stop the recording first" in window.notice.text()
+        desk.until(lambda: window.bar.recorder.frames > 60 and window.bar.grabber.newest.gain_db == 3)
+        assert (window.shown.held, window.shown.moment.raw.gain_db) == (True, 0)
     with polarcam.open(next(tmp_path.glob("*.mcap"))) as clip:
         assert clip.details()["finished"]
         assert set(np.diff([frame.frame_id for frame in clip])) == {1}
         assert [(frame.exposure_us, frame.gain_db) for frame in (clip[0], clip[-1])] == [(5000, 0), (2000, 3)]
 
 
-def test_the_auto_button_meters(until):
-    with live(fps=100) as window:
+def test_the_auto_button_meters_and_frames_can_be_averaged(desk):
+    with desk.live(fps=100) as window:
         window.bar.exposure.setValue(200)
-        window.bar.auto.click()
-        until(lambda: window.bar.exposure.value() > 3000)
+        desk.choose("Auto exposure")
+        desk.until(lambda: window.bar.exposure.value() > 3000)
+        window.model_bar.average.setValue(5)
+        desk.until(lambda: "mean of 5" in window.frame_label.text())
 
 
-def test_the_window_reconnects_by_itself(until, sdk, monkeypatch):
+def test_the_window_reconnects_by_itself(desk, sdk, monkeypatch):
     monkeypatch.setattr(grabber_module, "RECONNECT_PERIOD_S", 0.02)
-    with live("spinnaker") as window:
-        until(lambda: window.shown)
+    with desk.live("spinnaker", roi=(0, 0, 96, 80)) as window:
+        window.notice.say("")
         sdk.cameras[0].script.append("unplug")
-        until(lambda: "Reconnecting" in window.notice.text())
+        desk.until(lambda: "Reconnecting" in window.notice.text())
         sdk.cameras[0].next_id, sdk.cameras[0].unplugged = 10**6, False
-        until(lambda: window.shown.frame_id >= 10**6 and not window.notice.text())
+        desk.until(lambda: window.shown.frame_id >= 10**6 and "Reconnecting" not in window.notice.text())
         assert "camera 0" in window.status.text()
 
 
-def test_switching_models_frees_the_gpu(until, gpu):
-    with live(options=Options("linear", "tensorrt")) as window:
+def test_switching_models_frees_the_gpu(desk, gpu):
+    with desk.live(options=Options("linear", "tensorrt")) as window:
+        desk.choose("Pause")
         for model in ["live", "linear"] * 10:
-            window.model.setCurrentText(model)
-            until(lambda model=model: window.viewer.engine_name.startswith(model))
-            assert bool(gpu.memory) == (model == "live")
+            window.model_bar.model.setCurrentText(model)
+            desk.until(lambda m=model: window.shown.layers[0].model == m and bool(gpu.memory) == (m == "live"))
 
 
-def test_an_engine_failure_is_a_sentence_and_another_model_still_works(until):
-    with live(options=Options("no-such-model")) as window:
-        until(lambda: "is not a model" in window.notice.text())
-        window.model.setCurrentText("linear")
-        until(lambda: window.shown)
+def test_an_engine_failure_is_a_sentence_and_linear_stands_in(desk):
+    with desk.live(options=Options("no-such-model")) as window:
+        desk.until(lambda: "is not a model" in window.notice.text())
+        desk.until(lambda: "linear on cpu (no-such-model failed)" in window.frame_label.text())
+        window.model_bar.model.setCurrentText("linear")
+        desk.until(lambda: "is not a model" not in window.notice.text())
 
 
-def test_replay_plays_pauses_and_seeks(until, tmp_path):
-    path = write_recording(tmp_path / "a.mcap", synthetic_frames(12, (96, 80))[1])
-    with (
-        polarcam.open(path) as clip,
-        opened(lambda viewer: ReplayBar(clip, viewer), Options("linear", interpolate=2)) as window,
-    ):
-        bar = window.bar
-        until(lambda: bar.slider.value() == 11 and bar.play.text() == "Play")
-        assert window.frames_shown + window.viewer.unshown == 23
-        bar.slider.setValue(4)
-        until(lambda: window.shown.frame_id == 4)
-        bar.play.click()
-        bar.play.click()
-        window.scale.setValue(2)
-        until(lambda: window.shown.pictures["dolp"].shape[0] == 160 and not window.shown.interpolated)
-        assert (bar.play.text(), bar.slider.value()) == ("Play", window.shown.frame_id)
+def test_numbers_come_from_the_sensors_resolution_whatever_the_display(desk, recording):
+    with desk.replay(recording, Options("linear", scale=0.25)) as window:
+        rest_on(desk, 2)
+        window.display_panel.set_display(Display("blue", (0, 0.3), (2, 1, 3), 2))
+        desk.choose("Ellipse")
+        desk.drag((30, 70), (10, 40))
+        desk.drag((20, 55), (23, 51))
+        desk.drag((33, 66), (40, 60))
+        QTest.mouseMove(desk.canvas, desk.at(60, 30))
+        shapes = {"Probe": Rectangle(52, 22, 16, 16), "R1": Ellipse(13, 36, 27, 24)}
+        frame = polarcam.reconstruct(FRAMES[2], model="linear")
+        expected = {name: polarcam.measure(frame, shape) for name, shape in shapes.items()}
+        desk.until(lambda: window.measures.readings == expected)
+        assert window.measures.readout.item(1, 2).text().startswith(f"{expected['R1'].dolp:.3f}")
+        assert "linear, frame 2, captured" in window.measures.basis.text()
+        assert [row["region"] for row in desk.table("Export this frame's numbers")] == ["Probe", "R1"]
+        desk.finish("Measure every frame")
+        assert window.measures.traces.count == 9
+        assert [int(row["frame_id"]) for row in desk.table("Export the regions over time")] == [
+            0,
+            1,
+            2,
+            3,
+            4,
+            8,
+            9,
+            10,
+            11,
+        ]
+        desk.choose("Delete the selected shape")
+        desk.choose("Line")
+        desk.drag((10.5, 20.5), (60.5, 20.5))
+        desk.until(lambda: "51 points" in window.measures.profile.words.text())
+        assert (len(desk.table("Export the profile")), len(desk.table("Export the histogram"))) == (51, 256)
+        window.measures.tabs.setCurrentIndex(2)
+        desk.until(lambda: "Clipped" in window.measures.histogram.words.text())
 
 
-def test_red_is_red_on_the_screen(until, tmp_path):
-    np.save(tmp_path / "<b>red.npy", counts(uniform(0, color=(0.8, 0, 0))))
-    with polarcam.open(tmp_path / "<b>red.npy") as clip, opened(lambda viewer: ReplayBar(clip, viewer)) as window:
-        until(lambda: window.shown)
-        screen = window.panes.views["intensity"].getViewWidget().grab().toImage()
-        assert screen.pixelColor(screen.rect().center()).getRgb()[:3] == (231, 0, 0)
+def test_a_turning_polarizer_is_measured_over_time_and_zeroed(desk):
+    with desk.live("synthetic:192x160") as window:
+        desk.choose("Rectangle")
+        desk.drag((21, 38), (37, 54))
+        desk.until(lambda: window.measures.traces.count > 5)
+        rows = desk.table("Export the regions over time")
+        turned = [30e-9 * int(row["timestamp_ns"]) for row in rows]
+        assert len(rows) > 5
+        assert aop_error_deg(np.radians([float(row["aop_deg"]) for row in rows]), turned).max() < 1
+        desk.choose("Pause")
+        desk.until(lambda: window.shown.held)
+        desk.finish("Set the AoP zero")
+        desk.until(lambda: "zero" in window.measures.readings["R1"].basis.calibration)
+        assert aop_error_deg(np.radians(window.measures.readings["R1"].aop_deg), 0) < 1e-3
 
 
-@pytest.mark.parametrize(("variables", "fix"), [({}, "xvfb-run"), ({"DISPLAY": ":9731"}, "Check DISPLAY")])
-def test_a_missing_display_names_the_fix(variables, fix):
-    require(sys.platform == "linux", "Linux")
-    kept = {name: value for name, value in os.environ.items() if "DISPLAY" not in name and not name.startswith("QT_")}
-    result = subprocess.run(POLARCAM, env=kept | variables, capture_output=True, text=True, check=False)
-    assert (result.returncode, fix in result.stderr) == (1, True)
+def test_the_wipe_shows_two_models_of_one_frame(desk, recording):
+    with desk.replay(recording, Options()) as window:
+        rest_on(desk, 1)
+        window.panes.toggle(2)
+        desk.choose("Compare")
+        desk.until(lambda: [layer.model for layer in window.shown.layers] == ["live", "linear"])
+        live, linear = (polarcam.picture(polarcam.reconstruct(FRAMES[1], model=m), "aop") for m in ("live", "linear"))
+        row = 10 + np.abs(live.astype(int) - linear)[10:35, 30].sum(axis=1).argmax()
+        assert desk.color_at(30.5, row + 0.5) == tuple(linear[row, 30]) != tuple(live[row, 30])
+        desk.drag((48, 70), (10, 70))
+        assert desk.color_at(30.5, row + 0.5) == tuple(live[row, 30])
 
 
-def test_a_missing_qt_library_names_the_fix(cli, tmp_path, monkeypatch):
-    (tmp_path / "PyQt6.py").write_text("raise ImportError('libEGL.so.1: cannot open shared object file')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert cli() == 1
-    assert "libEGL.so.1" in cli.err
-    assert "apt install libegl1" in cli.err
+def test_replay_shows_gaps_scrubs_steps_and_loops(desk, recording):
+    with desk.replay(recording, Options("linear", interpolate=3)) as window:
+        bar, timeline = window.bar, window.bar.timeline
+        desk.until(lambda: window.shown.held and window.shown.frame_id == 11 and bar.play.text() == "&Play")
+        desk.until(lambda: "when recorded 3" in window.status.text())
+        assert timeline.x_of(5) - timeline.x_of(4) == pytest.approx(4 * (timeline.x_of(4) - timeline.x_of(3)))
+        assert timeline.grab().toImage().pixelColor(round(timeline.x_of(4.5)), 13).name() == "#e53935"
+        QTest.mouseClick(timeline, LEFT, pos=QPointF(timeline.x_of(2), 10).toPoint())
+        window.stage.put("R1", Rectangle(0, 0, 9, 9))
+        for words, place in (("Step back", (1, 2)), ("Next captured frame", (2, 0)), ("Step forward", (2, 1))):
+            desk.choose(words)
+            desk.until(lambda place=place: (window.shown.moment.position, window.shown.moment.step) == place)
+        desk.until(lambda: "frame 2, interpolated" in window.measures.basis.text())
+        expected = list(polarcam.stream(FRAMES[2:4], model="linear", interpolate=3))[1]
+        assert np.array_equal(window.shown.pictures["dolp"][..., :3], polarcam.picture(expected, "dolp"))
+
+        for words in (
+            "Mark in",
+            "Next captured frame",
+            "Next captured frame",
+            "Mark out",
+            "Loop",
+            "Keep the frame rate",
+        ):
+            desk.choose(words)
+        seen, on_shown = [], bar.on_shown
+        bar.on_shown = lambda shown: (on_shown(shown), shown.held or seen.append(shown.frame_id))
+        desk.choose("Play")
+        desk.until(lambda: np.count_nonzero(np.diff(seen) < 0) >= 2)
+        assert set(seen) <= {2, 3, 4}
 
 
-def test_the_bare_command_fills_a_real_window_and_ends_at_ctrl_c(tmp_path):
-    require(shutil.which("Xvfb"), "xvfb")
+def test_a_marked_range_is_exported_in_slow_motion_or_cancelled(desk, recording, tmp_path, monkeypatch):
+    def answer(dialog):
+        dialog.slow.setValue(8)
+        dialog.accept()
+        return dialog.result()
 
-    def shows_strong_polarization():
-        pixels = np.fromfile(tmp_path / "Xvfb_screen0", np.uint8)[-1200 * 1000 * 4 :].reshape(-1, 4)
-        return (
-            np.sum((pixels[:, 2] > 240) & (pixels[:, 1] > 200) & (pixels[:, 0] < 100)) > 8000
-        )  # the polarizers' yellow
+    monkeypatch.setattr(ExportDialog, "exec", answer)
+    with desk.replay(recording) as window:
+        for position, words in ((1, "Mark in"), (3, "Mark out")):
+            rest_on(desk, position)
+            desk.choose(words)
+        with monkeypatch.context() as slow_disk:
+            go, draw = threading.Event(), Sheet.draw
+            slow_disk.setattr(Sheet, "draw", lambda *both: (go.wait(60), draw(*both))[1])
+            desk.choose("Export")
+            desk.until(lambda: window.jobs.isVisible() and window.jobs.task.total == 17)
+            window.jobs.cancel.click()
+            go.set()
+            desk.until(lambda: "Cancelled" in window.notice.text())
+        assert not list(tmp_path.glob("*export*"))
+        desk.finish("Export")
+    with av.open(str(tmp_path / "a-export.mp4")) as video:
+        assert [frame.time for frame in video.decode()] == pytest.approx(np.arange(17) / 30, abs=1e-4)
 
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1200x1000x24", "-nolisten", "tcp", "-fbdir", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            display = {"DISPLAY": f":{server.stdout.readline().strip()}", "QT_QPA_PLATFORM": "xcb"}
-            with start(env=os.environ | display) as window:
-                try:
-                    wait_until(shows_strong_polarization)
-                finally:
-                    window.send_signal(signal.SIGINT)
-                messages = window.communicate(timeout=60)[1]
-        finally:
-            server.terminate()
-    assert (window.returncode, "synthetic" in messages, "live on the cpu" in messages) == (0, True, True)
+
+def test_files_open_by_dialog_drop_and_recent_list_and_red_is_red(desk, recording, tmp_path, monkeypatch):
+    def drop(path):
+        (data := QMimeData()).setUrls([QUrl.fromLocalFile(str(path))])
+        window.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier))
+
+    np.save(red := tmp_path / "<b>red&.npy", counts(uniform(0.25, 0, color=(0.8 / 0.75 / 1.4, 0, 0))))
+    with desk.live() as window:
+        drop(tmp_path / "<i>missing.png")
+        desk.until(lambda: "<i>missing.png does not exist" in window.notice.text())
+        drop(red)
+        desk.until(lambda: window.shown and window.shown.held)
+        assert desk.color_at(32, 32) == (226, 0, 0)
+        desk.choose("Glare")
+        window.panes.toggle(1)
+        desk.finish("Save picture", "saved.png")
+        with Image.open(tmp_path / "saved.png") as picture:
+            assert picture.getpixel((160, 160)) == (199, 0, 0)
+        monkeypatch.setattr(dialogs, "files_to_open", lambda *_: [recording])
+        desk.finish("Open")
+        assert window.windowTitle() == "polarcam: a.mcap"
+        window.menus.recent.aboutToShow.emit()
+        window.menus.recent.actions()[1].trigger()
+        desk.until(lambda: red.name in window.windowTitle())
+        desk.finish("Open the camera")
+        desk.until(lambda: window.shown and "Synthetic" in window.status.text())
+
+
+def test_settings_are_remembered_and_spoiled_ones_are_ignored(desk, tmp_path):
+    display = Display("red", (0.1, 0.4), (1.5, 1, 2), 3, 35, marks=False)
+    with desk.live() as window:
+        window.display_panel.set_display(display)
+        desk.choose("Stokes")
+        desk.choose("Dark theme")
+    with desk.live() as window:
+        assert (window.shown.wish.display, list(window.shown.pictures)) == (display, ["intensity", "ticks", "s1", "s2"])
+        assert window.palette().window().color().lightness() < 100
+    (tmp_path / "window.ini").write_text(
+        '[General]\nviews=[[1]]\ndisplay={\\"brightness\\": -1}\ntheme=7\nrecent=a,b\n'
+    )
+    with desk.live() as window:
+        assert (window.shown.wish.display, len(window.shown.pictures), window.preferences.recent) == (Display(), 4, [])
+
+
+def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_path, monkeypatch):
+    def capture(step, **light):
+        sensor.light, count = light, sensor.count
+        desk.until(lambda: sensor.count > count + 2)
+        dialog.captures[step].click()
+        desk.until(lambda: dialog.captures[step].isEnabled())
+
+    sensor = FlawedSensor((32, 32))
+    with desk.live(sensor) as window:
+        desk.choose("Calibrate")
+        dialog = window.calibrating.dialog
+        dialog.count.setValue(16)
+        capture("flat", level=1.5)
+        assert ("clipped" in dialog.notice.text(), dialog.fit.isEnabled()) == (True, False)
+        capture("dark", level=0)
+        capture("flat", level=0.6)
+        for angle in (0, 45, 90, 135):
+            capture("polarized", dolp=1, aop_deg=angle)
+            assert ("Add one" in dialog.states["polarized"].text()) == (angle < 135)
+        dialog.fit.click()
+        desk.until(lambda: "DoLP error" in dialog.report.text())
+        monkeypatch.setattr(dialogs, "file_to_save", lambda *_: tmp_path / "camera.npz")
+        dialog.save.click()
+        desk.until(lambda: "dark+flat+polarized" in window.frame_label.text())
+    with desk.live(sensor) as window:
+        desk.until(lambda: window.shown.moment.raw.calibration)
+        desk.choose("Record")
+        desk.until(lambda: window.bar.recorder.frames)
+    with polarcam.open(next(tmp_path.glob("*.mcap"))) as clip:
+        assert clip.calibration.serial == "777"
+    sensor.info = replace(sensor.info, serial="778")
+    with desk.live(sensor) as window:
+        assert (window.jobs.task, window.bar.calibration) == (None, None)

@@ -28,7 +28,7 @@ def write_png(path: Path, pixels: NDArray[Any], account: dict[str, Any]) -> None
 
 
 def write_tiff(path: Path, values: NDArray[Any], account: dict[str, Any]) -> None:
-    """One page, with all of a pixel's values as its samples. The stated shape lets tifffile restore the axes."""
+    """One page, with all of a pixel's values as its samples, in their order."""
     samples = values.reshape(*values.shape[:2], -1).astype(
         np.uint8 if values.dtype == bool else values.dtype, copy=False
     )
@@ -38,7 +38,7 @@ def write_tiff(path: Path, values: NDArray[Any], account: dict[str, Any]) -> Non
         samples if count > 1 else samples[..., 0],
         photometric="rgb" if values.shape[2:] == (3,) else "minisblack",
         planarconfig="contig" if count > 1 else None,
-        description=json.dumps({"shape": values.shape, **account}),
+        description=json.dumps(account),
         metadata=None,
     )
 

@@ -1,0 +1,62 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import POLARCAM, require, start, wait_until
+
+from polarcam.pipeline.reconstruction import Options
+
+
+@pytest.mark.parametrize(("variables", "fix"), [({}, "xvfb-run"), ({"DISPLAY": ":9731"}, "Check DISPLAY")])
+def test_a_missing_display_names_the_fix(variables, fix):
+    require(sys.platform == "linux", "Linux")
+    kept = {name: value for name, value in os.environ.items() if "DISPLAY" not in name and not name.startswith("QT_")}
+    result = subprocess.run(POLARCAM, env=kept | variables, capture_output=True, text=True, check=False)
+    assert (result.returncode, fix in result.stderr) == (1, True)
+
+
+def test_a_missing_qt_library_names_the_fix(cli, tmp_path, monkeypatch):
+    (tmp_path / "PyQt6.py").write_text("raise ImportError('libEGL.so.1: cannot open shared object file')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert cli() == 1
+    assert "libEGL.so.1" in cli.err
+    assert "apt install libegl1" in cli.err
+
+
+def test_the_bare_command_fills_a_real_window_and_ends_at_ctrl_c(tmp_path):
+    require(shutil.which("Xvfb"), "xvfb")
+
+    def shows_strong_polarization():
+        pixels = np.fromfile(tmp_path / "Xvfb_screen0", np.uint8)[-1200 * 1000 * 4 :].reshape(-1, 4)
+        yellow = (pixels[:, 2] > 240) & (pixels[:, 1] > 200) & (pixels[:, 0] < 100)
+        return yellow.sum() > 4000  # the polarizers
+
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1200x1000x24", "-nolisten", "tcp", "-fbdir", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            display = {"DISPLAY": f":{server.stdout.readline().strip()}", "QT_QPA_PLATFORM": "xcb"}
+            with start(env=os.environ | display) as window:
+                try:
+                    wait_until(shows_strong_polarization)
+                finally:
+                    window.send_signal(signal.SIGINT)
+                messages = window.communicate(timeout=60)[1]
+        finally:
+            server.terminate()
+    assert (window.returncode, "synthetic" in messages, "Traceback" in messages) == (0, True, False)
+
+
+def test_the_window_benchmark_counts_painted_and_recorded_frames(cli, tmp_path, monkeypatch, qapp):
+    monkeypatch.setattr("polarcam.app.gui.launch.check_display", lambda: None)
+    monkeypatch.setattr("polarcam.app.gui.benchmark.SETTLED_S", 0)
+    monkeypatch.setattr("polarcam.app.gui.benchmark.starting_options", lambda *_: Options("linear"))
+    assert cli("bench", "window", "--size", "64x64", "--seconds", 0.5, "--folder", tmp_path, "--json") == 0
+    rows = json.loads(cli.out)["window"]
+    assert [(row["recorded"] > 0, row["lost"]) for row in rows] == [(False, 0), (True, 0), (True, 0)]
+    assert all(row["painted_fps"] > 0 and row["drawn_by"].startswith("linear") for row in rows)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,105 @@
+"""The choice of model by speed. Times are made up, so that no test depends on this machine's."""
+
+import threading
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import counts, uniform, wait_until
+
+from polarcam import Layout, RawFrame
+from polarcam.engines.linear import LinearEngine
+from polarcam.pipeline import reconstruction
+from polarcam.pipeline.crops import Crop, Moment
+from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.viewing.drawing import Drawer
+from polarcam.pipeline.viewing.planning import Speeds, Wish, plans
+from polarcam.pipeline.viewing.viewer import Viewer
+
+SENSOR = RawFrame(np.zeros((2048, 2448), np.uint8), Layout())
+RAW = RawFrame(counts(uniform(shape=(768, 1024))), Layout())
+OVERVIEW = Wish(Options(), box=(0, 0, 1024, 768), magnification=0.3)
+ZOOMED = replace(OVERVIEW, box=(500, 300, 620, 380), magnification=4)
+
+
+@contextmanager
+def viewing(monkeypatch, seconds_per_pixel, compiled=None):
+    def open_engine(model, backend, job):
+        if model != "linear":
+            opened.append(job.shape)
+            assert not compiled or compiled.wait(60)
+        (engine := LinearEngine(job)).model = model
+        return engine
+
+    def time_trial(drawer, raw, plan, wish, budget_s):
+        list(drawer.stream(Moment(raw), plan, wish, jump=True))
+        return plan.crop.pixels * seconds_per_pixel
+
+    def until(condition, *, streaming=True):
+        def found():
+            if streaming:
+                viewer.offer(Moment(RAW))
+            return (shown := viewer.poll()) and condition(shown) and not seen.append(shown)
+
+        wait_until(found)
+        return seen[-1]
+
+    opened, seen = [], []
+    monkeypatch.setattr(reconstruction, "open_engine", open_engine)
+    monkeypatch.setattr(Drawer, "time_trial", time_trial)
+    monkeypatch.setattr(Speeds, "note", lambda *_: None)
+    viewer = Viewer(Options())
+    viewer.period_s, viewer._has_gpu = 1 / 75, False
+    viewer.configure(OVERVIEW)
+    try:
+        yield viewer, until, opened
+    finally:
+        viewer.stop()
+
+
+def drawn_by(model):
+    return lambda shown: shown.layers[0].model == model
+
+
+def test_a_slow_machine_has_linear_for_the_overview_and_the_network_when_zoomed_or_paused(monkeypatch):
+    with viewing(monkeypatch, 2e-7) as (viewer, until, opened):
+        overview = until(lambda shown: shown.standing_in == "slow")
+        assert (overview.layers[0].model, overview.pictures["aop"].shape[:2]) == ("linear", (192, 256))
+        assert (768, 1024) not in opened
+        viewer.configure(ZOOMED)
+        assert until(drawn_by("live")).box == (448, 240, 704, 432)
+        viewer.configure(replace(ZOOMED, box=(107, 95, 227, 175)))
+        until(lambda shown: drawn_by("live")(shown) and shown.box[0] == 48)
+        assert opened.count((192, 256)) == 1
+        viewer.configure(OVERVIEW)
+        until(drawn_by("linear"))
+        viewer.hold(Moment(RAW))
+        assert until(drawn_by("live"), streaming=False).box == (0, 0, 1024, 768)
+
+
+def test_a_fast_machine_has_the_network_everywhere_and_linear_while_it_compiles(monkeypatch):
+    with viewing(monkeypatch, 1e-9, compiled := threading.Event()) as (_, until, opened):
+        until(lambda shown: opened and shown.standing_in == "preparing")
+        compiled.set()
+        assert until(drawn_by("live")).box == (0, 0, 1024, 768)
+
+
+def test_a_model_that_becomes_slow_gives_way_and_is_tried_again(monkeypatch):
+    speeds, (plan, _) = Speeds(), plans(ZOOMED, RAW)
+    speeds.note_trial(plan, 0.02)
+    verdicts = [speeds.note(plan, 0.06) or speeds.is_too_slow(plan, 1 / 24, on_cpu=True) for _ in range(10)]
+    assert (verdicts[2], verdicts[-1], speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True)) == (False, True, None)
+    monkeypatch.setattr("time.monotonic", lambda: 1e12)
+    assert speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True) == plan
+
+
+@pytest.mark.parametrize(("magnification", "scale"), [(0.12, 0.25), (0.45, 0.5), (1, 1), (9, 2)])
+def test_no_more_pixels_are_asked_for_than_the_screen_shows(magnification, scale):
+    assert plans(Wish(Options(scale=2), magnification=magnification), SENSOR)[0].options.scale == scale
+
+
+def test_crops_come_in_few_sizes_on_whole_tiles_inside_any_frame():
+    random, raw = np.random.default_rng(0), RawFrame(np.zeros((1003, 1501), np.uint8), Layout(origin=(1, 2)))
+    crops = [Crop.around([(x, y, x + 99, y + 50)], raw) for x, y in random.uniform(0, [1400, 950], (300, 2))]
+    assert {(crop.of(raw).mosaic.shape, crop.of(raw).layout.phase) for crop in crops} == {((203, 269), (2, 1))}
