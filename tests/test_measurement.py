@@ -148,7 +148,7 @@ def test_ticks_lie_along_the_polarization_on_screen_whatever_the_zero():
     raw = RawFrame(counts(uniform(0.9, 30, (0.1,) * 3)), Layout())
     for zero in (0, 70):
         frame = polarcam.reconstruct(raw, model="linear", calibration=polarcam.Calibration().zeroed(zero))
-        rows, columns = np.nonzero(polarcam.picture(frame, "ticks")[384:400, 384:400].max(axis=2) > 130)
+        rows, columns = np.nonzero(polarcam.picture(frame, "ticks")[320:336, 320:336].max(axis=2) > 130)
         assert np.degrees(np.arctan(np.polyfit(columns, -rows, 1)[0])) == pytest.approx(30, abs=4)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from polarcam import __version__
 from polarcam.capture.source import TRIGGERS
-from polarcam.core.channels import CHANNELS
 from polarcam.core.frames import BIT_DEPTHS
 from polarcam.core.shapes import Ellipse, Rectangle
+from polarcam.core.views import CHANNELS
 
 COMMANDS = {
     "view": ("show a camera live (the default command)", "polarcam view --scale 2 --interpolate 2"),

@@ -2,33 +2,71 @@
 
 import numpy as np
 
-from polarcam.core.errors import InputError
+from polarcam.core.compiled import compiled
 from polarcam.core.frames import Marks
+from polarcam.core.polarization import fill_dolp_and_aop
 from polarcam.core.stokes import Floats
+from polarcam.core.views import chosen_colors
 
-CHANNELS = ("all", "red", "green", "blue")
+F = np.float32
+BLOCK = 1024  # pixels that stay in the cache
 
 
-def chosen_colors(channel: str, count: int) -> list[int]:
-    """A mono frame has only its one colour, whatever is asked."""
-    if channel not in CHANNELS:
-        raise InputError(f"'{channel}' is not a channel. Use {', '.join(CHANNELS)}.")
-    return list(range(count)) if channel == "all" or count == 1 else [CHANNELS.index(channel) - 1]
+@compiled
+def _mix(stokes: Floats, weights: Floats, out: Floats) -> None:
+    """From three colours. The arrays are flat."""
+    red, green, blue = weights[0], weights[1], weights[2]
+    for x in range(len(out) // 3):
+        for part in range(3):
+            at = 9 * x + part
+            out[3 * x + part] = red * stokes[at] + green * stokes[at + 3] + blue * stokes[at + 6]
+
+
+@compiled
+def _mixed_dolp_and_aop(stokes: Floats, weights: Floats, dolp: Floats, aop: Floats) -> None:
+    mixed = np.empty(3 * BLOCK, F)
+    for start in range(0, len(dolp), BLOCK):
+        stop = min(start + BLOCK, len(dolp))
+        if len(weights) == 3:
+            _mix(stokes[9 * start :], weights, mixed[: 3 * (stop - start)])
+        fill_dolp_and_aop(mixed if len(weights) == 3 else stokes[3 * start :], dolp[start:stop], aop[start:stop])
+
+
+@compiled
+def _common_marks(marks: Marks, out: Marks) -> None:
+    for x in range(len(out)):
+        out[x] = marks[3 * x] & marks[3 * x + 1] & marks[3 * x + 2]
+
+
+def _weights(channel: str, count: int) -> Floats:
+    colors, weights = chosen_colors(channel, count), np.zeros(count, F)
+    weights[colors] = 1 / len(colors)
+    return weights
 
 
 def channel_stokes(stokes: Floats, channel: str) -> Floats:
     """(..., colour, 3) to (..., 3)."""
-    count = stokes.shape[-2]
-    colors, weights = chosen_colors(channel, count), np.zeros((count, 3, 3), np.float32)
-    weights[colors] = np.eye(3) / len(colors)
-    flat = stokes.reshape(-1, 3 * count)
-    return (flat @ weights.reshape(-1, 3)).reshape(*stokes.shape[:-2], 3)
+    weights = _weights(channel, stokes.shape[-2])
+    if len(weights) == 1:
+        return stokes[..., 0, :]
+    out = np.empty((*stokes.shape[:-2], 3), F)
+    _mix(np.ascontiguousarray(stokes, F).reshape(-1), weights, out.reshape(-1))
+    return out
+
+
+def channel_dolp_and_aop(stokes: Floats, channel: str) -> tuple[Floats, Floats]:
+    """Those of `channel_stokes`, in one pass."""
+    dolp, aop = np.empty(stokes.shape[:-2], F), np.empty(stokes.shape[:-2], F)
+    flat = np.ascontiguousarray(stokes, F).reshape(-1)
+    _mixed_dolp_and_aop(flat, _weights(channel, stokes.shape[-2]), dolp.reshape(-1), aop.reshape(-1))
+    return dolp, aop
 
 
 def channel_marks(marks: Marks, channel: str) -> Marks:
     """(..., colour) to (...). The mean of the colours is dark only where they all are."""
-    first, *others = chosen_colors(channel, marks.shape[-1])
-    common = marks[..., first].copy()
-    for color in others:
-        common &= marks[..., color]
+    colors = chosen_colors(channel, marks.shape[-1])
+    if len(colors) == 1:
+        return marks[..., colors[0]].copy()
+    common = np.empty(marks.shape[:-1], np.uint8)
+    _common_marks(np.ascontiguousarray(marks).reshape(-1), common.reshape(-1))
     return common

@@ -23,8 +23,8 @@ def words(colors: Colors) -> Words:
 
 @compiled
 def paint_light(light: Floats, gains: Floats, tones: Colors) -> Words:
-    """(H, W, 1 or 3) linear light, times a gain for each colour, in sRGB."""
-    height, width, colors = light.shape
+    """The first part of (H, W, 1 or 3 colours, 1 or 3 parts) linear light, times a gain for each colour, in sRGB."""
+    height, width, colors, parts = light.shape
     out, steps = np.empty((height, width), np.uint32), np.empty(width * colors, np.uint16)
     top, factors = F(TONE_STEPS - 1), np.empty(width * colors, F)
     for at in range(len(factors)):
@@ -33,7 +33,8 @@ def paint_light(light: Floats, gains: Floats, tones: Colors) -> Words:
     for row in range(height):
         line, painted = light[row].reshape(-1), out[row]
         for at in range(len(steps)):
-            steps[at] = np.int32(min(max(line[at] * factors[at] + F(0.5), F(0)), top))
+            value = line[3 * at] if parts == 3 else line[at]  # a stride that is a constant vectorizes
+            steps[at] = np.int32(min(max(value * factors[at] + F(0.5), F(0)), top))
         for x in range(width):
             red = U(x * colors)
             painted[x] = (

@@ -7,16 +7,17 @@ import cv2
 import numpy as np
 
 from polarcam.core import colormaps, optics
-from polarcam.core.channels import channel_marks, channel_stokes, chosen_colors
+from polarcam.core.channels import channel_dolp_and_aop, channel_marks, channel_stokes
 from polarcam.core.colormaps import STEPS, Colors
 from polarcam.core.frames import Marks, PolarFrame
 from polarcam.core.painting import TONES, Words, paint_light, paint_marks, paint_ramp, paint_wheel, words
 from polarcam.core.polarization import dolp_and_aop
 from polarcam.core.stokes import Floats
-from polarcam.core.views import USUAL_VIEWS, Display, check_view
+from polarcam.core.views import USUAL_VIEWS, Display, check_view, chosen_colors
 
 AOP_FADES_BELOW = 0.05  # of DoLP, where noise starts to choose the angle
-TICKS_ACROSS, TICK_PICTURE_SIDE = 48, 800
+I_FROM_S0 = 0.5
+TICKS_ACROSS, TICK_PICTURE_SIDE, TICK_BACKDROP = 40, 640, 0.4
 
 _CLIPPED, _CLIPPED_LIGHT, _DARK = map(
     int, words(np.array([colormaps.CLIPPED_COLOR, colormaps.CLIPPED_LIGHT_COLOR, colormaps.DARK_COLOR], np.uint8))
@@ -41,7 +42,7 @@ class _Painter:
 
     @cached_property
     def _polarization(self) -> tuple[Floats, Floats]:
-        return dolp_and_aop(self._stokes)
+        return channel_dolp_and_aop(self._frame.stokes, self._display.channel)
 
     @cached_property
     def _marks(self) -> Marks:
@@ -52,12 +53,15 @@ class _Painter:
             paint_marks(picture, self._marks, clipped, dark)
         return _rgba(picture)
 
-    def _light(self, light: Floats) -> Colors:
+    def _light(self, light: Floats, gain: float = 1) -> Colors:
+        """Of (H, W, colour) values, or of the first along a fourth axis."""
         display = self._display
         colors = chosen_colors(display.channel, light.shape[2])
-        gains = np.float32(display.brightness) * np.array(display.white_balance if len(colors) > 1 else [1], np.float32)
-        light = np.ascontiguousarray(light if len(colors) > 1 else light[..., colors], np.float32)
-        return self._marked(paint_light(light, gains, TONES), _CLIPPED_LIGHT, 0)
+        gains = np.float32(gain * display.brightness) * np.array(
+            display.white_balance if len(colors) > 1 else [1], np.float32
+        )
+        light = np.ascontiguousarray(light if len(colors) > 1 else light[:, :, colors[0], None], np.float32)
+        return self._marked(paint_light(light.reshape(*light.shape[:3], -1), gains, TONES), _CLIPPED_LIGHT, 0)
 
     def _map(self, name: str) -> Words:
         if name in ("s1", "s2"):
@@ -83,7 +87,7 @@ class _Painter:
         raw, (height, width) = self._frame.raw, self._frame.stokes.shape[:2]
         method = cv2.INTER_AREA if width < raw.mosaic.shape[1] else cv2.INTER_NEAREST_EXACT
         counts = raw.mosaic if raw.mosaic.dtype in (np.uint8, np.uint16) else raw.mosaic.astype(np.float32)
-        shown = cv2.resize(counts, (width, height), interpolation=method).astype(np.float32)[..., None]
+        shown = cv2.resize(counts, (width, height), interpolation=method).astype(np.float32)[..., None, None]
         gain = np.array([self._display.brightness / raw.layout.white_level], np.float32)
         return self._marked(paint_light(shown, gain, TONES), _CLIPPED_LIGHT, 0)
 
@@ -91,7 +95,7 @@ class _Painter:
         """One tick for each cell, along the direction on screen, longer for a higher DoLP."""
         height, width = self._stokes.shape[:2]
         zoom = max(1, round(TICK_PICTURE_SIDE / max(height, width)))
-        dimmed = self._light(self._frame.intensity * np.float32(0.4))
+        dimmed = self._light(self._frame.stokes, I_FROM_S0 * TICK_BACKDROP)
         picture = np.asarray(cv2.resize(dimmed, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST), np.uint8)
         cells = tuple(max(1, round(TICKS_ACROSS * length / max(height, width))) for length in (width, height))
         valid = self._stokes * (self._marks == 0)[..., None]
@@ -111,7 +115,9 @@ class _Painter:
     def paint(self, name: str) -> Colors:
         check_view(name)
         frame = self._frame
-        if name in ("intensity", "glare", "glare_removed"):
+        if name == "intensity":
+            return self._light(frame.stokes, I_FROM_S0)
+        if name in ("glare", "glare_removed"):
             return self._light(getattr(frame, name))
         if name in ("polarizer", "i0", "i45", "i90", "i135"):
             return self._light(frame.polarizer(self._display.polarizer_deg if name == "polarizer" else int(name[1:])))

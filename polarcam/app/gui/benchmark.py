@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PyQt6.QtCore import QEventLoop, QTimer
 
 from polarcam.app.arguments import parse
@@ -16,7 +17,10 @@ from polarcam.app.gui.camera_bar import CameraBar
 from polarcam.app.gui.launch import application, starting_options
 from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
+from polarcam.core.calibration import Calibration
+from polarcam.core.correction import IDEAL
 from polarcam.core.errors import PolarcamError
+from polarcam.core.mosaic import TILE
 
 WINDOW_SIZE = 1366, 736
 ZOOMED_HEIGHT = 160
@@ -65,10 +69,18 @@ def _measure(window: MainWindow, seconds: float) -> dict[str, Any]:
     }
 
 
+def _ideal_calibration(size: tuple[int, int]) -> Calibration:
+    """It changes nothing, and costs as much as any."""
+    tile = np.array([[0] * 4, [1] * 4, *IDEAL.T], np.float16).reshape(4, 2, 2)
+    return Calibration(maps=np.tile(tile, (1, size[1] // TILE * 2, size[0] // TILE * 2)), steps=("polarized",))
+
+
 def benchmark_window(size: tuple[int, int], backend: str, seconds: float, folder: Path) -> Iterator[dict[str, Any]]:
     _application = application()
     load = ["--source", "synthetic:load", "--fps", "75", "--roi", "0,0,{},{}".format(*size)]
-    for case, words in (("demo", ["--source", "synthetic"]), ("recording", load), ("recording, zoomed in", load)):
+    _ideal_calibration(size).save(folder / "ideal.npz")
+    cases = {"demo": ["--source", "synthetic"], "recording": load, "recording, zoomed in": load}
+    for case, words in (cases | {"recording, calibrated": [*load, "--calibration", str(folder / "ideal.npz")]}).items():
         arguments, preferences = parse(["view", "--backend", backend, *words]), Preferences(folder / "window.ini")
         preferences.set("recordings", str(folder))
         window = MainWindow(partial(starting_options, arguments), preferences, partial(connect, arguments))

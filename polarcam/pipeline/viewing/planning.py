@@ -57,8 +57,8 @@ class Plan:
         return [self.options] + ([replace(self.options, model=self.compared)] if self.compared else [])
 
     def budget_s(self, period_s: float) -> float:
-        """For one captured frame and those before it: the lowest rate that is smooth, or else the source's."""
-        return max(self.options.interpolate / LEAST_FPS, period_s)
+        """For a captured frame and those before it. A stand-in is no smoother than the source, so that rate will do."""
+        return self.options.interpolate * max(1 / LEAST_FPS, period_s)
 
     def sample(self, raw: RawFrame) -> "Plan":
         return replace(self, crop=Crop.around([SAMPLE_BOX], raw))
