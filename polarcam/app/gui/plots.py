@@ -57,6 +57,8 @@ class Plot(QWidget):
             if name not in self.curves:
                 self.curves[name] = self.graph.plot(pen=color, symbolBrush=color, symbolPen=None, symbolSize=4)
             known = np.flatnonzero(np.isfinite(y))
+            if cyclic and len(known) and np.ptp(y[known]) > 90 > np.ptp((y[known] + 90) % 180):
+                y = (y + 90) % 180 - 90  # it stays near 0, so it is drawn in one piece
             joined = (np.diff(known) == 1) & (np.abs(np.diff(y[known])) < (90 if cyclic else np.inf))
             connect = np.append(joined, False)[: len(known)]
             self.curves[name].setData(x[known], y[known], connect=connect, symbol="o" if len(x) < MOST_DOTS else None)

@@ -2,6 +2,7 @@
 
 from polarcam.pipeline.crops import model_for
 from polarcam.pipeline.viewing.drawing import Shown
+from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS
 
 
 def _stand_in_words(shown: Shown, failed: bool) -> str:
@@ -12,9 +13,10 @@ def _stand_in_words(shown: Shown, failed: bool) -> str:
     wanted = model if model != "linear" else "comparing" if shown.wish.compared else "this scale and interpolation"
     if failed:
         return f" ({wanted} failed)"
-    return (
-        f" (too slow here for {wanted}: zoom in or pause)" if shown.standing_in == "slow" else f" (preparing {wanted}…)"
-    )
+    if shown.standing_in != "slow":
+        return f" (preparing {wanted}…)"
+    advice = "zoom in" if shown.moment.raw.mosaic.size > SMALL_FRAME_PIXELS else "lower Scale"
+    return f" (too slow here for {wanted}: {advice} or pause)"
 
 
 def frame_words(shown: Shown, *, failed: bool) -> str:
