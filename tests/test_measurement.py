@@ -165,9 +165,9 @@ def test_marks_show_weak_angles_fade_and_the_channel_and_balance_apply():
     ):
         shares = [
             (polarcam.picture(frame_of(values, mark), name, Display(marks=on)) == color).all(axis=2).mean()
-            for on in (1, 0)
+            for on in ("all", "none")
         ]
-        assert (shares[0] > 0.3, shares[1]) == (True, 0)
+        assert (shares[0] > 0.15, shares[1]) == (True, 0)
 
 
 @pytest.mark.parametrize(

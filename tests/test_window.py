@@ -277,7 +277,7 @@ def test_files_open_by_dialog_drop_and_recent_list_and_red_is_red(desk, recordin
 
 
 def test_settings_are_remembered_and_spoiled_ones_are_ignored(desk, tmp_path):
-    display = Display("red", (0.1, 0.4), (1.5, 1, 2), 3, 35, marks=False)
+    display = Display("red", (0.1, 0.4), (1.5, 1, 2), 3, 35, marks="none")
     with desk.live() as window:
         window.display_panel.set_display(display)
         desk.choose("Stokes")
@@ -289,7 +289,11 @@ def test_settings_are_remembered_and_spoiled_ones_are_ignored(desk, tmp_path):
         '[General]\nviews=[[1]]\ndisplay={\\"brightness\\": -1}\ntheme=7\nrecent=a,b\n'
     )
     with desk.live() as window:
-        assert (window.shown.wish.display, len(window.shown.pictures), window.preferences.recent) == (Display(), 4, [])
+        assert (window.shown.wish.display, len(window.shown.pictures), window.preferences.recent) == (
+            Display(marks="all"),
+            4,
+            [],
+        )
 
 
 def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from polarcam import __version__
 from polarcam.capture.source import TRIGGERS
 from polarcam.core.frames import BIT_DEPTHS
 from polarcam.core.shapes import Ellipse, Rectangle
-from polarcam.core.views import CHANNELS
+from polarcam.core.views import CHANNELS, MARKS
 
 COMMANDS = {
     "view": ("show a camera live (the default command)", "polarcam view --scale 2 --interpolate 2"),
@@ -147,7 +147,7 @@ def _add_process(parser: argparse.ArgumentParser) -> None:
     add("--white-balance", type=_decimals("R,G,B"), default=(1, 1, 1), metavar="R,G,B", help="gains (default: 1,1,1)")
     add("--brightness", type=float, default=1, help="a gain (default: 1)")
     add("--polarizer-deg", type=float, default=0, help="the virtual polarizer's angle (default: 0)")
-    add("--no-marks", dest="marks", action="store_false", help="leave clipped and dark pixels unmarked")
+    add("--marks", choices=MARKS, default="maps", help="where to mark clipped and dark pixels (default: colour maps)")
     add("--compare", metavar="MODEL", help="a second model, which draws the left half")
 
     add = parser.add_argument_group("tables (in pixels of the frame)").add_argument

@@ -8,9 +8,9 @@ from polarcam.core.stokes import Floats
 Colors = NDArray[np.uint8]
 
 STEPS = 256
-# None occurs in a map.
+# None occurs in a colour map.
 CLIPPED_COLOR = (255, 255, 255)
-CLIPPED_LIGHT_COLOR = (255, 0, 96)  # white would not show on a clipped picture of light
+CLIPPED_LIGHT_COLOR = (40, 40, 40)  # white would not show on a clipped picture of light
 DARK_COLOR = (84, 84, 84)
 
 _CONES_FROM_OKLAB = np.array(

@@ -76,13 +76,14 @@ def paint_wheel(angles: Floats, strengths: Floats, low: float, high: float, whee
 @compiled
 def paint_marks(picture: Words, marks: Marks, clipped: int, dark: int) -> None:
     """Stripes over clipped pixels leave the best estimate in view. A `dark` of 0 leaves dark pixels alone."""
-    period = max(6, len(picture) // 170)  # no wider than the smallest mark of a full frame
+    stripe = max(1, len(picture) // 700)
+    period = 6 * stripe  # no wider than the smallest mark of a full frame
     for row in range(len(picture)):
         line, found = marks[row], np.uint8(0)
         for x in range(len(line)):
             found |= line[x]
         for x in range(len(line) if found else 0):
-            if line[x] & CLIPPED and (x + row) % period < period // 3:
+            if line[x] & CLIPPED and (x + row) % period < stripe:
                 picture[row, x] = clipped
             elif line[x] & DARK and dark:
                 picture[row, x] = dark

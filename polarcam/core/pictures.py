@@ -48,9 +48,9 @@ class _Painter:
     def _marks(self) -> Marks:
         return channel_marks(self._frame.marks, self._display.channel)
 
-    def _marked(self, picture: Words, clipped: int, dark: int) -> Colors:
-        if self._display.marks:
-            paint_marks(picture, self._marks, clipped, dark)
+    def _marked(self, picture: Words, *, is_map: bool) -> Colors:
+        if self._display.marks == "all" or (is_map and self._display.marks == "maps"):
+            paint_marks(picture, self._marks, *((_CLIPPED, _DARK) if is_map else (_CLIPPED_LIGHT, 0)))
         return _rgba(picture)
 
     def _light(self, light: Floats, gain: float = 1) -> Colors:
@@ -61,7 +61,7 @@ class _Painter:
             display.white_balance if len(colors) > 1 else [1], np.float32
         )
         light = np.ascontiguousarray(light if len(colors) > 1 else light[:, :, colors[0], None], np.float32)
-        return self._marked(paint_light(light.reshape(*light.shape[:3], -1), gains, TONES), _CLIPPED_LIGHT, 0)
+        return self._marked(paint_light(light.reshape(*light.shape[:3], -1), gains, TONES), is_map=False)
 
     def _map(self, name: str) -> Words:
         if name in ("s1", "s2"):
@@ -89,7 +89,7 @@ class _Painter:
         counts = raw.mosaic if raw.mosaic.dtype in (np.uint8, np.uint16) else raw.mosaic.astype(np.float32)
         shown = cv2.resize(counts, (width, height), interpolation=method).astype(np.float32)[..., None, None]
         gain = np.array([self._display.brightness / raw.layout.white_level], np.float32)
-        return self._marked(paint_light(shown, gain, TONES), _CLIPPED_LIGHT, 0)
+        return self._marked(paint_light(shown, gain, TONES), is_map=False)
 
     def _ticks(self) -> Colors:
         """One tick for each cell, along the direction on screen, longer for a higher DoLP."""
@@ -125,7 +125,7 @@ class _Painter:
             return self._mosaic()
         if name == "ticks":
             return self._ticks()
-        return self._marked(self._map(name), _CLIPPED, _DARK)
+        return self._marked(self._map(name), is_map=True)
 
 
 def pictures(

@@ -27,6 +27,7 @@ VIEWS = {
     "retarder_axis": "Retarder axis (circular light)",
 }
 USUAL_VIEWS = tuple(VIEWS)[:4]
+MARKS = ("maps", "all", "none")
 GAIN_RANGE = (0.01, 100.0)
 CHANNELS = ("all", "red", "green", "blue")
 
@@ -47,10 +48,13 @@ class Display:
     white_balance: tuple[float, float, float] = (1.0, 1.0, 1.0)
     brightness: float = 1.0
     polarizer_deg: float = 0.0
-    marks: bool = True
+    marks: str = "maps"
+    """Where clipped and dark pixels are marked: on the colour `maps`, on `all` pictures, or on `none`."""
 
     def __post_init__(self) -> None:
         chosen_colors(self.channel, 3)
+        if self.marks not in MARKS:
+            raise InputError(f"The marks must be {', '.join(MARKS)}, not {self.marks}.")
         low, high = self.dolp_range
         if not 0 <= low <= high - 1e-3 <= 1 - 1e-3:
             raise InputError(f"The DoLP range must rise from 0 or more to 1 or less, not from {low:g} to {high:g}.")

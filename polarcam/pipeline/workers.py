@@ -36,7 +36,7 @@ class Worker(Generic[Item]):
         self._changed = threading.Condition()
         self._item: Item | None = None
         self._due_s = self._rested_s = 0.0
-        self._stopping = self._working = False
+        self._stopping = self._working = self._urgent = False
         # A daemon, so that a hung GPU cannot keep the program from ending.
         self._thread = threading.Thread(target=self._run, name=f"polarcam {name}", daemon=True)
         self._thread.start()
@@ -50,10 +50,11 @@ class Worker(Generic[Item]):
         with self._changed:
             return self._item is None and not self._working
 
-    def put(self, item: Item | None, delay_s: float = 0) -> Item | None:
-        """Returns the item that this one displaces."""
+    def put(self, item: Item | None, delay_s: float = 0, *, urgent: bool = False) -> Item | None:
+        """Returns the item that this one displaces. An urgent one cuts the rest short."""
         with self._changed:
             displaced, self._item, self._due_s = self._item, item, time.monotonic() + delay_s
+            self._urgent = urgent
             self._changed.notify()
         return displaced
 
@@ -61,7 +62,8 @@ class Worker(Generic[Item]):
         with self._changed:
             self._working = False
             while not self._stopping:
-                wait_s = None if self._item is None else max(self._due_s, self._rested_s) - time.monotonic()
+                due_s = self._due_s if self._urgent else max(self._due_s, self._rested_s)
+                wait_s = None if self._item is None else due_s - time.monotonic()
                 if wait_s is not None and wait_s <= 0:
                     item, self._item, self._working = self._item, None, True
                     return item

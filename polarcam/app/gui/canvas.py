@@ -156,7 +156,8 @@ class Canvas(QWidget):
         stage, point, reach = self.stage, self.to_frame(at), REACH / self.magnification
 
         def stretching(name: str, kind: str, anchor: QPointF) -> Callable[[QPointF], None]:
-            stage.editing = True
+            stage.editing = stage.stretching = True
+            stage.selected = name
             return lambda to: stage.stretch(name, kind, anchor, self.to_frame(to))
 
         def shifting() -> Callable[[QPointF], None]:
@@ -202,7 +203,7 @@ class Canvas(QWidget):
         stage, drag, self._drag = self.stage, self._drag, None
         if not drag:
             return
-        stage.editing = False
+        stage.editing = stage.stretching = False
         if stage.tool == "move":
             stage.changed.emit()
             return

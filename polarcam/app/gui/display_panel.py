@@ -43,7 +43,7 @@ class DisplayPanel(QWidget):
         self.balance = button("Automatic", "Make the selected region, or the frame, grey", self.balance_wanted.emit)
 
         form = QFormLayout(self)
-        form.addRow(text_label("These change the pictures only, never a number or a recording.", wrap=True))
+        form.addRow(text_label("These change the pictures only, and never a number."))
         form.addRow("Channel", self.channel)
         form.addRow("DoLP range", row(self.low, "to", self.high, None))
         form.addRow("Brightness", row(self.brightness, None))
@@ -72,7 +72,7 @@ class DisplayPanel(QWidget):
             (red, green, blue),
             self.brightness.value(),
             self.polarizer.value(),
-            self.marks.isChecked(),
+            "all" if self.marks.isChecked() else "none",
         )
 
     def set_display(self, display: Display) -> None:
@@ -84,6 +84,6 @@ class DisplayPanel(QWidget):
         values = display.dolp_range[0], display.brightness, display.polarizer_deg, *display.white_balance
         for box, value in zip((self.low, self.brightness, self.polarizer, *self.gains), values, strict=True):
             box.setValue(value)
-        self.marks.setChecked(bool(display.marks))
+        self.marks.setChecked(display.marks != "none")
         self.blockSignals(False)
         self._on_change()

@@ -41,11 +41,12 @@ class Exporting:
         return path
 
     def _recipe(self, form: str) -> Recipe:
-        """Of the panes as they are. The wipe keeps its place in the frame."""
+        """Of the panes as they are. The wipe keeps its place in the frame, and pictures of light lose their stripes."""
         window, wish = self._window, self._window.viewer.wish
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
-        return Recipe(form, wish.views, wish.options, wish.display, window.average, compared=wish.compared, wipe=wipe)
+        display = replace(wish.display, marks="none" if wish.display.marks == "none" else "maps")
+        return Recipe(form, wish.views, wish.options, display, window.average, compared=wish.compared, wipe=wipe)
 
     def save_picture(self) -> None:
         window = self._window

@@ -73,9 +73,12 @@ class MeasurePanel(QWidget):
             self.channel.currentData(),
             self.histogram.isVisible(),
         )
-        order = Order(
-            shown.moment, model, channel, stage.regions, stage.probe, stage.line, wants_histogram, not shown.held
-        )
+        # Each size that a region is stretched through would compile an engine.
+        regions = {
+            name: shape for name, shape in stage.regions.items() if not (stage.stretching and name == stage.selected)
+        }
+        line = None if stage.stretching and stage.selected == LINE else stage.line
+        order = Order(shown.moment, model, channel, regions, stage.probe, line, wants_histogram, not shown.held)
         if order != self._order:
             self._order = order
             self.gauge.ask(order)
@@ -88,9 +91,10 @@ class MeasurePanel(QWidget):
 
     def refresh(self) -> None:
         results, regions = self.gauge.poll(), self._stage.regions
+        regions.pop(self._stage.selected if self._stage.editing else "", None)  # what a drag passes over is not kept
         for numbers in results:
             self.numbers = numbers
-        for numbers in [*results, *filter(None, [self.numbers])] if not self._stage.editing else ():
+        for numbers in [*results, *filter(None, [self.numbers])]:
             for name, reading in numbers.readings.items():
                 if regions.get(name) == reading.region and not reading.basis.interpolated:
                     self.traces.add(name, reading)
@@ -103,7 +107,8 @@ class MeasurePanel(QWidget):
         retardance = bool(self._shown and "retardance" in self._shown.wish.views)
         self.detail.setText(detail_words(name, readings[name], retardance=retardance) if name in readings else "")
         measured = next(iter(readings.values()), profile)
-        self.basis.setText(basis_words(measured.basis) if measured else "Point at a picture to read it.")
+        waiting = "Measuring…" if self._stage.shapes or self._stage.probe else "Point at a picture to read it."
+        self.basis.setText(basis_words(measured.basis) if measured else waiting)
 
     def refresh_plots(self) -> None:
         if self.trace.isVisible():

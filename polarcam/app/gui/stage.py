@@ -40,7 +40,7 @@ class Stage(QObject):
         self.selected, self.tool = "", "move"
         self.cursor: QPointF | None = None
         self.probe_side, self.wipe = 16, 0.5
-        self.editing = False
+        self.editing = self.stretching = False
 
     @property
     def regions(self) -> dict[str, Rectangle]:

@@ -27,7 +27,7 @@ def frame_words(shown: Shown, *, failed: bool) -> str:
         f"Drawn by {models}{_stand_in_words(shown, failed)}",
         f"{raw.mosaic.shape[1]} × {raw.mosaic.shape[0]} at {shown.scale:g}×",
         f"calibration: {raw.calibration.label}" if raw.calibration else "not calibrated",
-        "stripes: clipped, grey: dark" if shown.wish.display.marks else "marks are off",
+        "stripes: clipped, grey: dark" if shown.wish.display.marks != "none" else "marks are off",
         f"frame {shown.frame_id}, {kind}",
     )
     return "  |  ".join(parts)

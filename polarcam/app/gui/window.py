@@ -153,6 +153,7 @@ class MainWindow(QMainWindow):
         bar.said.connect(self.notice.say)
         bar.failed.connect(self.notice.complain)
         self._column.insertWidget(self._column.indexOf(self.frame_label), bar)
+        bar.setVisible(bar.menu_actions[0].isEnabled())  # a single picture has nothing to play
         self._adopt(bar)
         self.menus.source.setTitle(bar.windowTitle())
         self.menus.source.addActions(bar.menu_actions)

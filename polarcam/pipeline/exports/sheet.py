@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from polarcam.core.colormaps import Colors
+from polarcam.core.frames import CLIPPED
 from polarcam.core.version import VERSION
 from polarcam.core.views import Legend, legend
 from polarcam.pipeline.exports.recipe import Recipe, Take
@@ -22,7 +23,9 @@ def caption(take: Take, start_ns: int, slow: float) -> list[str]:
     when = f"frame {raw.frame_id}, {kind}  |  {(take.timestamp_ns - start_ns) / 1e9:.4f} s"
     models = f"{others[0]} (left), {model} (right)" if others else f"model {model}"
     calibration = raw.calibration.label if raw.calibration else "not calibrated"
-    return [when + f"  |  {slow:g}x slow" * (slow != 1), f"{models}  |  {calibration}  |  polarcam {VERSION}"]
+    clipped = np.count_nonzero(take.frames[0].marks & CLIPPED) / take.frames[0].marks.size
+    when += f"  |  {slow:g}x slow" * (slow != 1) + f"  |  {clipped:.1%} clipped" * bool(clipped)
+    return [when, f"{models}  |  {calibration}  |  polarcam {VERSION}"]
 
 
 class Sheet:

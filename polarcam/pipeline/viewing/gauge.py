@@ -12,7 +12,6 @@ from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.workers import Worker, sentence
 
 BUSY_SHARE = 0.3  # of the time, while frames are streaming: the display and the recorder need the rest
-LONGEST_REST_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,14 +42,14 @@ def measuring_options(model: str, moment: Moment) -> Options:
 
 class Gauge:
     def __init__(self) -> None:
-        self.failure = ""
+        self.failure, self._cost_s = "", 0.0
         self._results: deque[Numbers] = deque()
         self._pool, self._frames = Pool(), dict[Crop, PolarFrame]()
         self._frames_of: tuple[Moment, str] | None = None
         self._worker: Worker[tuple[Order, deque[Numbers]]] = Worker("gauge", self._work, self._pool.close)
 
     def ask(self, order: Order) -> None:
-        self._worker.put((order, self._results))
+        self._worker.put((order, self._results), urgent=not order.streaming)
 
     def forget(self) -> None:
         """No result comes of anything asked so far."""
@@ -89,7 +88,9 @@ class Gauge:
             self.failure = ""
         except Exception as error:
             self.failure = sentence(error)
-        return min((time.monotonic() - started_s) * (1 / BUSY_SHARE - 1), LONGEST_REST_S) if order.streaming else 0
+        # The lesser of the last two, because a new size of region also pays for compiling.
+        earlier_s, self._cost_s = self._cost_s, time.monotonic() - started_s
+        return min(earlier_s, self._cost_s) * (1 / BUSY_SHARE - 1)
 
     def stop(self) -> None:
         self._worker.stop()
