@@ -158,6 +158,21 @@ def test_the_command_calibrates_from_bare_files_and_sets_a_zero(cli, tmp_path, m
     assert "no clear angle" in cli.err
 
 
+def test_bare_dark_frames_are_read_at_the_depth_and_sensor_of_the_bright_ones(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sensor = FlawedSensor(sensor="mono")
+    sensor.dark[:] = 0.004
+    lights = {"dark": {"level": 0, "noise": False}, "flat": {}} | {
+        f"p{a}": {"dolp": 1, "aop_deg": a} for a in ANGLES_DEG
+    }
+    for name, light in lights.items():
+        np.save(name, [frame.mosaic for frame in sensor.frames(8, **light)])
+    words = "--dark", "dark.npy", "--flat", "flat.npy", "--polarized", *tmp_path.glob("p*.npy")
+    assert cli("calibrate", "-o", "a.npz", *words) == 0, cli.err
+    made = Calibration.load("a.npz")
+    assert (made.sensor, made.maps[0].max()) == ("mono", pytest.approx(0.004, abs=2e-4))
+
+
 def test_a_zero_turns_the_angle_and_nothing_else():
     raw = PERFECT.frame(0.4, 0.6, 20, noise=False)
     plain = polarcam.measure(polarcam.reconstruct(raw, model="linear"))

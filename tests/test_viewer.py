@@ -85,6 +85,25 @@ def test_a_fast_machine_has_the_network_everywhere_and_linear_while_it_compiles(
         assert until(drawn_by("live")).box == (0, 0, 1024, 768)
 
 
+def test_the_picture_goes_on_while_another_zoom_compiles(monkeypatch):
+    with viewing(monkeypatch, 1e-9, compiled := threading.Event()) as (viewer, until, opened):
+        compiled.set()
+        until(drawn_by("live"))
+        compiled.clear()
+        viewer.configure(ZOOMED)
+        until(lambda _: (192, 256) in opened)
+        viewer.configure(OVERVIEW)
+        until(lambda shown: drawn_by("linear")(shown) and shown.box == (0, 0, 1024, 768))
+        compiled.set()
+        until(drawn_by("live"))
+
+
+def test_the_last_frame_of_a_silent_camera_is_drawn_by_the_network(monkeypatch):
+    with viewing(monkeypatch, 2e-7) as (viewer, until, _):
+        viewer.offer(Moment(RAW))
+        assert until(drawn_by("live"), streaming=False).held
+
+
 def test_a_model_that_becomes_slow_gives_way_and_is_tried_again(monkeypatch):
     speeds, (plan, _) = Speeds(), plans(ZOOMED, RAW)
     speeds.note_trial(plan, 0.02)

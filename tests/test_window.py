@@ -139,7 +139,7 @@ def test_numbers_come_from_the_sensors_resolution_whatever_the_display(desk, rec
         expected = {name: polarcam.measure(frame, shape) for name, shape in shapes.items()}
         desk.until(lambda: window.measures.readings == expected)
         assert window.measures.readout.item(1, 2).text().startswith(f"{expected['R1'].dolp:.3f}")
-        assert "linear, frame 2, captured" in window.measures.basis.text()
+        assert "linear, frame id 2, captured" in window.measures.basis.text()
         assert [row["region"] for row in desk.table("Export this frame's numbers")] == ["Probe", "R1"]
         desk.finish("Measure every frame")
         assert window.measures.traces.count == 9
@@ -204,7 +204,7 @@ def test_replay_shows_gaps_scrubs_steps_and_loops(desk, recording):
         for words, place in (("Step back", (1, 2)), ("Next captured frame", (2, 0)), ("Step forward", (2, 1))):
             desk.choose(words)
             desk.until(lambda place=place: (window.shown.moment.position, window.shown.moment.step) == place)
-        desk.until(lambda: "frame 2, interpolated" in window.measures.basis.text())
+        desk.until(lambda: "frame id 2, interpolated" in window.measures.basis.text())
         expected = list(polarcam.stream(FRAMES[2:4], model="linear", interpolate=3))[1]
         assert np.array_equal(window.shown.pictures["dolp"][..., :3], polarcam.picture(expected, "dolp"))
 

@@ -10,7 +10,7 @@ from polarcam.core.calibration import Calibration
 from polarcam.core.calibration_fit import fit
 from polarcam.core.calibration_shots import MOST_SHOTS, Shot, gather, gather_steady
 from polarcam.core.errors import CameraError, InputError
-from polarcam.core.frames import RawFrame
+from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.measurement import Reading, measure
 from polarcam.core.pictures import AOP_FADES_BELOW
 from polarcam.core.shapes import Rectangle
@@ -22,26 +22,40 @@ ZERO_LEAST_DOLP, ZERO_MOST_SPREAD_DEG = 2 * AOP_FADES_BELOW, 15
 POLL_S = 0.1
 
 
-def raw_frames(clip: Clip, progress: Progress = lambda done, total: None) -> Iterator[RawFrame]:
-    if clip.details().get("lossy"):
+def raw_frames(
+    clip: Clip, like: Layout | None = None, progress: Progress = lambda done, total: None
+) -> Iterator[RawFrame]:
+    """A bare file of dark or flat frames shows neither its sensor nor its depth, so it is read `like` the others."""
+    details = clip.details()
+    if details.get("lossy"):
         raise InputError(f"{clip.path} is compressed with loss, so it cannot calibrate. Save the raw frames.")
     for done, frame in enumerate(clip):
         progress(done, len(clip))
-        yield frame
+        if like and "assumed" in details:
+            yield replace(
+                frame, layout=replace(frame.layout, sensor=like.sensor, bits=like.bits, white_level=like.white_level)
+            )
+        else:
+            yield frame
 
 
 def calibrate(
     dark: Clip | None, flat: Clip | None, polarized: Sequence[Clip], serial: str = "", source_dolp: float = 1
 ) -> Calibration:
-    serials = {clip.serial for clip in (dark, flat, *polarized) if clip is not None} | {serial}
+    clips = [clip for clip in (*polarized, flat, dark) if clip is not None]
+    serials = {clip.serial for clip in clips} | {serial}
     if len(serials - {""}) > 1:
         raise InputError(f"These frames are from different cameras: {', '.join(sorted(serials - {''}))}.")
+    firsts = [clip.first_readable() for clip in clips]
+    if len({first.mosaic.dtype for first in firsts}) > 1 and any("assumed" in clip.details() for clip in clips):
+        raise InputError("These files differ in depth. Save all of them the same way.")
+    like = firsts[0].layout if firsts else None
     dark_shot, flat_shot = (
-        None if clip is None else gather_steady(raw_frames(clip), str(clip.path)) for clip in (dark, flat)
+        None if clip is None else gather_steady(raw_frames(clip, like), str(clip.path)) for clip in (dark, flat)
     )
     shots: list[Shot] = []
     for clip in polarized:
-        shots += gather(raw_frames(clip), str(clip.path))
+        shots += gather(raw_frames(clip, like), str(clip.path))
         if len(shots) > MOST_SHOTS:
             raise InputError(f"There are over {MOST_SHOTS} angles. Six to twelve are enough.")
     return fit(dark_shot, flat_shot, shots, max(serials), source_dolp)

@@ -27,15 +27,16 @@ def run(arguments: Namespace) -> int:
     with ExitStack() as resources:
 
         def opened(path: Path, like: Clip | None = None) -> Clip:
-            """Dark frames show neither the sensor nor the depth, so bare ones are read like the bright ones."""
+            """Dark and flat frames have no pattern to tell the sensor by."""
             known = dict(hints)
-            if like is not None and "assumed" in like.details() and path.suffix != ".mcap":
-                known |= {"sensor": like[0].layout.sensor, "bits": like[0].layout.bits}
+            if like is not None and path.suffix != ".mcap":
+                known["sensor"] = like.first_readable().layout.sensor
             return resources.enter_context(polarcam.open(path, **known, calibration=None))
 
         calibration = Calibration.load(arguments.calibration) if arguments.calibration else None
         if fitting:
-            flat, polarized = arguments.flat and opened(arguments.flat), list(map(opened, arguments.polarized))
+            polarized = list(map(opened, arguments.polarized))
+            flat = arguments.flat and opened(arguments.flat, next(iter(polarized), None))
             dark = arguments.dark and opened(arguments.dark, next(iter(polarized), flat))
             calibration = calibrate(dark, flat, polarized, arguments.serial, arguments.source_dolp)
         if arguments.zero:

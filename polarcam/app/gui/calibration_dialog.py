@@ -60,7 +60,8 @@ class CalibrationDialog(QDialog):
                 "Keep the lens, aperture and focus that you will measure with. Any step may be left out.", wrap=True
             )
         )
-        column.addLayout(row("Each capture", self.count, "  DoLP of the polarized light", self.source_dolp, None))
+        capturing: list[QWidget | str] = ["Each capture", self.count] if self._camera else []
+        column.addLayout(row(*capturing, "DoLP of the polarized light", self.source_dolp, None))
         self.captures, self.states, self._controls = {}, {}, list[QWidget]()
         for step, (title, advice) in STEPS.items():
             self.captures[step] = button("Capture", "Take the frames from the camera", lambda s=step: self._capture(s))  # type: ignore[misc]
@@ -126,7 +127,7 @@ class CalibrationDialog(QDialog):
                 with open_clip(path, hints) as clip:
                     if clip.serial and self._serial and clip.serial != self._serial:
                         raise InputError(f"{path} is from camera {clip.serial}, not from {self._serial}.")
-                    frames = raw_frames(clip, progress)
+                    frames = raw_frames(clip, self._layout, progress)
                     yield from gather(frames, path.name) if step == "polarized" else [gather_steady(frames, path.name)]
 
         if paths:

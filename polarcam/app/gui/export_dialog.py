@@ -13,6 +13,7 @@ from PyQt6.QtWidgets import (
     QLineEdit,
     QListWidget,
     QListWidgetItem,
+    QPushButton,
     QWidget,
 )
 
@@ -64,8 +65,8 @@ class ExportDialog(QDialog):
         self.path, self.summary = QLineEdit(str(stem)), text_label(wrap=True)
         self.summary.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
-        if start_button := buttons.addButton("&Export", QDialogButtonBox.ButtonRole.AcceptRole):
-            start_button.setDefault(True)
+        export = QPushButton("&Export")
+        buttons.addButton(export, QDialogButtonBox.ButtonRole.AcceptRole)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
 
@@ -81,6 +82,7 @@ class ExportDialog(QDialog):
         form.addRow("Save as", row(self.path, button("&Folder…", "Choose the folder to save in", self._browse)))
         form.addRow(self.summary)
         form.addRow(buttons)
+        export.setDefault(True)
         self.kind.currentIndexChanged.connect(self._on_kind)
         self.slow.valueChanged.connect(self.interpolate.setValue)
         for box in (self.slow, self.interpolate, self.scale):

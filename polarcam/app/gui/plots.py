@@ -27,6 +27,7 @@ class Plot(QWidget):
         self.graph = pg.PlotWidget(enableMenu=False)
         self.graph.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.graph.setMinimumHeight(110)
+        self.graph.getPlotItem().setContentsMargins(0, 8, 10, 0)
         self.graph.setLabel("bottom", across)
         for side in ("left", "bottom"):
             self.graph.getAxis(side).enableAutoSIPrefix(False)

@@ -27,7 +27,7 @@ def basis_words(basis: Basis) -> str:
     averaged = f"mean of {basis.frames_averaged}" if basis.frames_averaged > 1 else "captured"
     calibration = "not calibrated" if basis.calibration == "none" else "calibrated"
     kind = "interpolated" if basis.interpolated else averaged
-    return f"Model {basis.model}, frame {basis.frame_id}, {kind}, {calibration}"
+    return f"Model {basis.model}, frame id {basis.frame_id}, {kind}, {calibration}"
 
 
 def detail_words(name: str, reading: Reading, *, retardance: bool) -> str:

@@ -28,6 +28,6 @@ def frame_words(shown: Shown, *, failed: bool) -> str:
         f"{raw.mosaic.shape[1]} × {raw.mosaic.shape[0]} at {shown.scale:g}×",
         f"calibration: {raw.calibration.label}" if raw.calibration else "not calibrated",
         "stripes: clipped, grey: dark" if shown.wish.display.marks != "none" else "marks are off",
-        f"frame {shown.frame_id}, {kind}",
+        f"frame id {shown.frame_id}, {kind}",
     )
     return "  |  ".join(parts)

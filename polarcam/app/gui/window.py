@@ -27,7 +27,7 @@ from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.stage import Stage
 from polarcam.app.gui.status import frame_words
-from polarcam.app.gui.theme import THEMES, apply_theme, system_theme
+from polarcam.app.gui.theme import THEMES, apply_theme, light_up, system_theme
 from polarcam.app.gui.widgets import text_label
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import InputError, PolarcamError
@@ -113,6 +113,8 @@ class MainWindow(QMainWindow):
         """Tools look like buttons. A number box keeps letters and arrows to itself, so it lets go at Enter."""
         for tool in parent.findChildren(QToolButton):
             tool.setAutoRaise(tool.defaultAction() is None)
+            tool.toggled.connect(lambda _, tool=tool: light_up(tool))
+            light_up(tool)
         for box in parent.findChildren(QAbstractSpinBox):
             box.editingFinished.connect(box.clearFocus)
         self.setFocus()

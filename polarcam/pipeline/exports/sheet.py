@@ -20,7 +20,7 @@ PAPER, INK, INTERPOLATED_INK = (22, 22, 22), (230, 230, 230), (255, 190, 60)
 def caption(take: Take, start_ns: int, slow: float) -> list[str]:
     raw, (model, *others) = take.raw, (PurePath(frame.model).name for frame in take.frames)
     kind = "interpolated" if take.interpolated else f"mean of {raw.averaged}" if raw.averaged > 1 else "captured"
-    when = f"frame {raw.frame_id}, {kind}  |  {(take.timestamp_ns - start_ns) / 1e9:.4f} s"
+    when = f"frame id {raw.frame_id}, {kind}  |  {(take.timestamp_ns - start_ns) / 1e9:.4f} s"
     models = f"{others[0]} (left), {model} (right)" if others else f"model {model}"
     calibration = raw.calibration.label if raw.calibration else "not calibrated"
     clipped = np.count_nonzero(take.frames[0].marks & CLIPPED) / take.frames[0].marks.size

@@ -26,6 +26,7 @@ CATCH_UP = 0.96  # frames follow each other this much early, so that a delay dra
 LONGEST_STEP_S = 2.0
 SETTLING_S = 0.2  # of the zoom or the timeline, before a slow model starts on what will be gone at once
 INSTANT_S = 0.06
+SILENCE_S = 0.5  # after which a source's last frame is drawn as if it were paused
 # Frames that are cheap may come as fast as a screen shows them. Others leave time for the recorder.
 SHORTEST_PERIOD_S, UNHURRIED_PERIOD_S, CHEAP_SHARE = 1 / 64, 1 / 32, 0.25
 
@@ -46,6 +47,8 @@ class _Job:
 class _Lane:
     drawer: Drawer
     epoch: int = -1
+    occupied: bool = False
+    """With work that may take seconds, so that no stream may wait for it."""
     options: tuple[Options, str | None] | None = None
 
 
@@ -61,7 +64,7 @@ class Viewer:
         self._moment: Moment | None = None
         self._holding = self._streaming_fine = False
         self._serial = self._epoch = self._published = self._first_serial = 0
-        self._published_fine, self._settled_s = False, 0.0
+        self._published_fine, self._settled_s, self._offered_s = False, 0.0, 0.0
         self._ready: deque[Shown] = deque()
         self._due_s, self._timestamp_ns = 0.0, 0
         self._speeds, self._warm = Speeds(), set[Plan]()
@@ -81,7 +84,7 @@ class Viewer:
         """One of a stream of captured frames. After a `jump`, nothing is interpolated."""
         with self.lock:
             self._epoch += jump or self._holding
-            self._moment, self._holding = moment, False
+            self._moment, self._holding, self._offered_s = moment, False, time.monotonic()
             self._route()
 
     def hold(self, moment: Moment) -> None:
@@ -97,7 +100,7 @@ class Viewer:
         """Before another source: nothing of this one is shown from now on."""
         with self.lock:
             self._moment, self._holding, self._first_serial = None, True, self._serial + 1
-            self.skipped = self.unshown = 0
+            self.failure, self.period_s, self.speed, self.skipped, self.unshown = None, 0.0, 1.0, 0, 0
             self._ready.clear()
 
     def configure(self, wish: Wish) -> None:
@@ -112,7 +115,7 @@ class Viewer:
                 self._fine.put(wish)  # which frees its engines, even if it has no more to draw
             self.wish = wish
             self._epoch += self.period_s > SETTLING_S
-            if self._moment and (self._holding or self.period_s > SETTLING_S or not self.period_s):
+            if self._moment and (self._holding or self.period_s > SETTLING_S):
                 self._route()
 
     @property
@@ -125,7 +128,7 @@ class Viewer:
         return (self._fine if self._streaming_fine else self._quick).idle and not self._ready
 
     def _is_warm(self, plan: Plan) -> bool:
-        return any(plan.size == other.size for other in self._warm)
+        return not self._fine_lane.occupied and any(plan.size == other.size for other in self._warm)
 
     def _route(self) -> None:
         assert self._moment
@@ -141,8 +144,9 @@ class Viewer:
         if job.plan == quick and not job.moment.step:
             self._quick.put(job)
             return
-        instant = self._is_warm(job.plan) and (self._speeds.cost_s(job.plan) or 0) < INSTANT_S
-        instant = instant or self._fine_lane.drawer.has_drawn(job.moment, job.plan)
+        cost_s = (self._speeds.cost_s(job.plan) or 0) / job.plan.options.interpolate
+        instant = self._is_warm(job.plan) and cost_s < INSTANT_S
+        instant = instant or (self._fine_lane.drawer.has_drawn(job.moment, job.plan) and not self._fine_lane.occupied)
         if not job.moment.step and (self.failure or not instant):
             self._quick.put(replace(job, plan=quick, standing_in="preparing"))
         if not self.failure:
@@ -174,6 +178,9 @@ class Viewer:
             while self._ready and self._ready[0].due_s <= now_s:
                 self.unshown += shown is not None and not shown.held
                 shown = self._ready.popleft()
+            silence_s = SILENCE_S + 3 * self.period_s * self._streaming_fine
+            if self._moment and not self._holding and now_s > self._offered_s + silence_s and self.drained:
+                self.hold(self._moment)
         return shown
 
     def _schedule(self, timestamp_ns: int, plan: Plan, *, jump: bool) -> float:
@@ -208,6 +215,8 @@ class Viewer:
 
     def _carry_out(self, lane: _Lane, job: _Job) -> float:
         started_s, drawer = time.monotonic(), lane.drawer
+        compiled = all(drawer.pool.holds(options, job.plan.crop) for options in job.plan.all_options)
+        lane.occupied = job.kind == "trial" or not compiled
         if job.kind == "trial":
             cost_s = drawer.time_trial(job.moment.raw, job.plan, job.wish, job.plan.budget_s(self.period_s))
             with self.lock:
@@ -243,6 +252,7 @@ class Viewer:
                         self._route()
             return 0
         finally:
+            lane.occupied = False
             if lane is self._fine_lane:
                 with self.lock:
                     holds = lane.drawer.pool.holds
