@@ -12,6 +12,7 @@ from polarcam.core.errors import InputError
 from polarcam.core.measurement import BINS, histogram, measure
 from polarcam.core.views import Display
 from polarcam.pipeline import offline
+from polarcam.pipeline.crops import model_for
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
 from polarcam.pipeline.viewing.gauge import measuring_options
@@ -46,7 +47,8 @@ class Exporting:
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
         display = replace(wish.display, marks="none" if wish.display.marks == "none" else "maps")
-        return Recipe(form, wish.views, wish.options, display, window.average, compared=wish.compared, wipe=wipe)
+        options = replace(wish.options, model=model_for(wish.options.model, window.moment().raw))
+        return Recipe(form, wish.views, options, display, window.average, compared=wish.compared, wipe=wipe)
 
     def save_picture(self) -> None:
         window = self._window

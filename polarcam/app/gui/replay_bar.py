@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
 from PyQt6.QtWidgets import QLabel
 
 from polarcam.app.gui.source_bar import SourceBar
@@ -10,7 +12,7 @@ from polarcam.app.gui.widgets import action, choice_box
 from polarcam.capture.clip import Clip
 from polarcam.core.calibration import Calibration
 from polarcam.pipeline.viewing.drawing import Shown
-from polarcam.pipeline.viewing.gaps import Gaps, find_gaps
+from polarcam.pipeline.viewing.gaps import find_gaps
 from polarcam.pipeline.viewing.player import Player
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import Task
@@ -25,8 +27,8 @@ class ReplayBar(SourceBar):
         super().__init__("&Replay")
         self.clip, self._viewer, self._details = clip, viewer, clip.details()
         self.source_name, self.serial, self.start_ns = clip.path.name or str(clip.path), clip.serial, clip.start_ns()
-        self.player, self.gaps, self._steps = Player(clip, viewer), Gaps.none_known(clip), viewer.options.interpolate
-        self._scan: Task[Gaps] | None = Task("Finding gaps", partial(find_gaps, clip))
+        self.player, self._missing, self._steps = Player(clip, viewer), 0, viewer.options.interpolate
+        self._scan: Task[NDArray[np.int64]] | None = Task("Finding gaps", partial(find_gaps, clip))
 
         last = len(clip) - 1
         self.play = action(self, "&Play", self._toggle, "Space", "Play or pause")
@@ -125,8 +127,10 @@ class ReplayBar(SourceBar):
     def refresh(self) -> None:
         self.play.setText("&Pause" if self.player.playing else "&Play")
         if self._scan and self._scan.finished:
-            self.gaps, self._scan = self._scan.result or self.gaps, None
-            self.timeline.set_missing(self.gaps.missing)
+            if (missing := self._scan.result) is not None:
+                self._missing = int(missing.sum())
+                self.timeline.set_missing(missing)
+            self._scan = None
         if self._steps != self._viewer.options.interpolate:  # a step of the old size has no place now
             self._steps = self._viewer.options.interpolate
             self.player.seek(self._place[0])
@@ -144,8 +148,10 @@ class ReplayBar(SourceBar):
         return self.player.frames
 
     def losses(self) -> str:
-        lost = max(self.clip.losses.total, int(self.gaps.missing.sum()))
-        return f"lost: when recorded {lost}, unreadable {len(self.player.unreadable)}"
+        lost = max(self.clip.losses.total, self._missing)
+        span = self.player.span
+        marked = f"marked: {span[0]} to {span[-1]}  |  " * (len(span) < len(self.clip))
+        return f"{marked}lost: when recorded {lost}, unreadable {len(self.player.unreadable)}"
 
     def notice(self) -> str:
         parts = list(self.player.unreadable.values())[-1:]

@@ -27,10 +27,10 @@ def apply_theme(name: str) -> None:
     QApplication.setPalette(palette)
 
 
-def light_up(button: QAbstractButton) -> None:
+def light_up(button: QAbstractButton, checked: bool) -> None:
     """Fusion only shades a checked button, which cannot be seen in the dark."""
     palette = QPalette()
-    if button.isChecked():
+    if checked:
         palette.setColor(Role.Button, ACCENT)
         palette.setColor(Role.ButtonText, QColor("white"))
     button.setPalette(palette)

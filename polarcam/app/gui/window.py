@@ -113,8 +113,9 @@ class MainWindow(QMainWindow):
         """Tools look like buttons. A number box keeps letters and arrows to itself, so it lets go at Enter."""
         for tool in parent.findChildren(QToolButton):
             tool.setAutoRaise(tool.defaultAction() is None)
-            tool.toggled.connect(lambda _, tool=tool: light_up(tool))
-            light_up(tool)
+            if command := tool.defaultAction():
+                command.toggled.connect(partial(light_up, tool))
+                light_up(tool, command.isChecked())
         for box in parent.findChildren(QAbstractSpinBox):
             box.editingFinished.connect(box.clearFocus)
         self.setFocus()

@@ -1,7 +1,5 @@
 """Finds where frames are missing from a clip."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,33 +8,21 @@ from polarcam.core.errors import PolarcamError
 from polarcam.pipeline.workers import Progress
 
 GAP_FROM_STEPS = 1.75  # of the usual one, where only time can tell
+MOST_MISSING = 2**32
 
 
-@dataclass(frozen=True, eq=False)
-class Gaps:
-    missing: NDArray[np.int64]
-    """Frames missing just before each frame."""
-    seconds: NDArray[np.float64]
-    """Of each frame, since the first."""
-
-    @classmethod
-    def none_known(cls, clip: Clip) -> "Gaps":
-        return cls(np.zeros(len(clip), np.int64), np.arange(len(clip)) / clip.fps)
-
-
-def find_gaps(clip: Clip, progress: Progress) -> Gaps:
-    stamps = {}
+def find_gaps(clip: Clip, progress: Progress) -> NDArray[np.int64]:
+    """The count of frames missing just before each frame."""
+    missing, last = np.zeros(len(clip), np.int64), None
     for index in range(len(clip)):
         progress(index, len(clip))
         try:
-            stamps[index] = clip.stamp(index)
+            frame_id, timestamp_ns = clip.stamp(index)
         except PolarcamError:
             continue  # the player reports it
-    if not stamps:
-        return Gaps.none_known(clip)
-    indices, (first_id, first_ns) = np.array(list(stamps)), next(iter(stamps.values()))
-    ids, seconds = np.array([(number - first_id, (ns - first_ns) / 1e9) for number, ns in stamps.values()]).T
-    steps = np.diff(ids) if clip.has_frame_ids else np.diff(seconds) * clip.fps
-    missing = np.zeros(len(clip), np.int64)
-    missing[indices[1:]] = np.where(steps >= GAP_FROM_STEPS, np.rint(steps) - np.diff(indices), 0).clip(0, 2**40)
-    return Gaps(missing, np.interp(np.arange(len(clip)), indices, seconds))
+        if last:
+            steps = frame_id - last[1] if clip.has_frame_ids else (timestamp_ns - last[2]) / 1e9 * clip.fps
+            if steps >= GAP_FROM_STEPS:
+                missing[index] = min(max(round(steps) - (index - last[0]), 0), MOST_MISSING)
+        last = index, frame_id, timestamp_ns
+    return missing

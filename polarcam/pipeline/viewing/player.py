@@ -54,9 +54,9 @@ class Player:
             self.seek(position, step)
 
     def _read(self, position: int) -> RawFrame:
-        """The mean from this frame on, as far as the settings stay the same."""
+        """The mean from this frame on, as far as the settings stay the same and nobody seeks."""
         positions = range(position, min(position + self.average, len(self.clip)))
-        frames = (self.clip[each] for each in positions if each == position or not self._stopping)
+        frames = (self.clip[each] for each in positions if each == position or not (self._stopping or self._sought))
         return next(averaged(frames, self.average))
 
     def _wait_while(self, *, busy: bool = False, draining: bool = False) -> bool:
