@@ -73,7 +73,7 @@ def test_it_is_applied_before_every_model(calibration, model):
         return read
 
     gain = rms_errors(SENSOR, reader(None)) / rms_errors(SENSOR, reader(calibration))
-    assert (gain > (5 if model == "linear" else 2)).all()
+    assert (gain > 5).all()
 
 
 def test_it_follows_the_sensors_pixels_into_any_region(calibration):

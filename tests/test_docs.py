@@ -14,10 +14,10 @@ def examples(page, language):
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(examples("docs/python.md", "python"), {})
-    assert len(capsys.readouterr().out.splitlines()) == 1 + 13
+    assert len(capsys.readouterr().out.splitlines()) == 1 + 13 + 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/guide.md"])
 def test_the_shell_examples_run(cli, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     commands = [shlex.split(line, comments=True) for line in examples(page, "sh").splitlines()]

@@ -4,11 +4,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import takewhile
 
 import numpy as np
 import pytest
 from support import POLARCAM, require, start, wait_until
 
+from polarcam.app.gui.preferences import Preferences
 from polarcam.pipeline.reconstruction import Options
 
 
@@ -40,15 +42,17 @@ def test_the_bare_command_fills_a_real_window_and_ends_at_ctrl_c(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             display = {"DISPLAY": f":{server.stdout.readline().strip()}", "QT_QPA_PLATFORM": "xcb"}
-            with start(env=os.environ | display) as window:
+            Preferences(tmp_path / "polarcam" / "window.ini").set("keep_rate", False)  # however busy this machine is
+            with start(env=os.environ | display | {"XDG_CONFIG_HOME": str(tmp_path)}) as window:
                 try:
+                    assert "synthetic" in "".join(takewhile(lambda line: "live on the cpu" not in line, window.stderr))
                     wait_until(shows_strong_polarization)
                 finally:
                     window.send_signal(signal.SIGINT)
                 messages = window.communicate(timeout=60)[1]
         finally:
             server.terminate()
-    assert (window.returncode, "synthetic" in messages, "Traceback" in messages) == (0, True, False)
+    assert (window.returncode, "Traceback" in messages) == (0, False)
 
 
 def test_the_window_benchmark_counts_painted_and_recorded_frames(cli, tmp_path, monkeypatch, qapp):

@@ -22,7 +22,8 @@ from polarcam.pipeline import recorder as recorder_module
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.pipeline.recorder import Extent, Recorder
-from polarcam.pipeline.viewing import Viewer
+from polarcam.pipeline.viewing.live_feed import LiveFeed
+from polarcam.pipeline.viewing.viewer import Viewer
 
 SMALL = "--source", "synthetic:64x48", "--fps", 100
 INFO = SyntheticCamera(CameraSettings(fps=100), (12, 8)).info
@@ -42,16 +43,20 @@ def test_a_synthetic_recording_replays_byte_for_byte(cli, tmp_path):
         assert clip.fps == pytest.approx(100)
 
 
-def test_a_hung_engine_and_an_unpolled_window_do_not_touch_the_recording(tmp_path, monkeypatch):
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_hung_engine_and_an_unpolled_window_do_not_touch_the_recording(tmp_path, monkeypatch, broken):
+    if broken:
+        monkeypatch.setattr(Viewer, "_route", lambda _: 1 / 0)
     released = threading.Event()
     monkeypatch.setattr(Reconstructor, "push", lambda *_: released.wait() and [])
     camera, viewer = SyntheticCamera(CameraSettings(fps=500), (64, 48)), Viewer(Options())
     with closing(Recorder(tmp_path / "a.mcap", camera.info, Extent(frames=100))) as recorder:
-        grabber = Grabber(camera, [viewer, recorder])
+        grabber = Grabber(camera, [feed := LiveFeed(viewer), recorder])
         grabber.start()
         assert recorder.finished.wait(60)
         grabber.stop()
     released.set()
+    feed.stop()
     viewer.stop()
     assert (recorded_ids(tmp_path / "a.mcap"), recorder.losses) == (list(range(100)), Losses())
 

@@ -27,7 +27,7 @@ ZOOMED_HEIGHT = 160
 SETTLED_S, PATIENCE_S, SAMPLE_S = 2.0, 60.0, 1.0
 
 
-def _run_for(seconds: float, each_tick: Callable[[], object] = lambda: None) -> None:
+def run_for(seconds: float, each_tick: Callable[[], object] = lambda: None) -> None:
     loop, ticks = QEventLoop(), QTimer()
     ticks.timeout.connect(each_tick)
     ticks.start(50)
@@ -42,8 +42,8 @@ def _settle(window: MainWindow) -> None:
     while (not window.shown or window.shown.standing_in == "preparing") and time.monotonic() < deadline_s:
         if window.viewer.failure:
             raise PolarcamError(window.viewer.failure)
-        _run_for(0.1)
-    _run_for(SETTLED_S)
+        run_for(0.1)
+    run_for(SETTLED_S)
 
 
 def _measure(window: MainWindow, seconds: float) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _measure(window: MainWindow, seconds: float) -> dict[str, Any]:
 
     marks, cpu_s, frames_in = [(time.monotonic(), canvas.painted)], time.process_time(), bar.frames_in()
     for _ in range(count := max(1, round(seconds / SAMPLE_S))):
-        _run_for(seconds / count, note_model)
+        run_for(seconds / count, note_model)
         marks.append((time.monotonic(), canvas.painted))
     rates = [(after[1] - before[1]) / (after[0] - before[0]) for before, after in pairwise(marks)]
     wall_s, (model, ticks) = marks[-1][0] - marks[0][0], (drawn.most_common(1) or [("nothing", 0)])[0]

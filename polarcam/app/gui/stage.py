@@ -9,7 +9,7 @@ from polarcam.core.shapes import Ellipse, Line, Rectangle, Shape
 
 LINE = "line"
 NARROWEST_VIEW = 8
-PROBE_SIDES = (1, 4, 8, 16, 32, 64)
+PROBE_SIDES = (1, 4, 8, 12, 16, 32, 64)
 
 
 def handles(shape: Shape) -> list[QPointF]:

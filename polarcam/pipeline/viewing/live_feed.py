@@ -7,7 +7,7 @@ from polarcam.core.calibration import Calibration
 from polarcam.core.frames import RawFrame
 from polarcam.pipeline.crops import Moment
 from polarcam.pipeline.viewing.viewer import Viewer
-from polarcam.pipeline.workers import Worker
+from polarcam.pipeline.workers import Worker, sentence
 
 
 class LiveFeed:
@@ -24,9 +24,12 @@ class LiveFeed:
         last, self._last = self._last, frame
         if last and frame.timestamp_ns > last.timestamp_ns:
             self._viewer.period_s = (frame.timestamp_ns - last.timestamp_ns) / 1e9
-        with self._viewer.lock:
-            if not self.held:
-                self._viewer.offer(Moment(frame), jump=not last)
+        try:
+            with self._viewer.lock:
+                if not self.held:
+                    self._viewer.offer(Moment(frame), jump=not last)
+        except Exception as error:  # on the grabber's thread, where it would end a recording
+            self._viewer.failure = sentence(error)
 
     def _add(self, frame: RawFrame) -> float:
         if self._mean and self._mean.suits(frame):
