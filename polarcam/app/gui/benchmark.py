@@ -21,6 +21,7 @@ from polarcam.core.calibration import Calibration
 from polarcam.core.correction import IDEAL
 from polarcam.core.errors import PolarcamError
 from polarcam.core.mosaic import TILE
+from polarcam.core.shapes import Ellipse
 
 WINDOW_SIZE = 1366, 736
 ZOOMED_HEIGHT = 160
@@ -79,7 +80,8 @@ def benchmark_window(size: tuple[int, int], backend: str, seconds: float, folder
     _application = application()
     load = ["--source", "synthetic:load", "--fps", "75", "--roi", "0,0,{},{}".format(*size)]
     _ideal_calibration(size).save(folder / "ideal.npz")
-    cases = {"demo": ["--source", "synthetic"], "recording": load, "recording, zoomed in": load}
+    demo = ["--source", "synthetic"]
+    cases = {"demo": demo, "demo, measuring": demo, "recording": load, "recording, zoomed in": load}
     for case, words in (cases | {"recording, calibrated": [*load, "--calibration", str(folder / "ideal.npz")]}).items():
         arguments, preferences = parse(["view", "--backend", backend, *words]), Preferences(folder / "window.ini")
         preferences.set("recordings", str(folder))
@@ -90,6 +92,8 @@ def benchmark_window(size: tuple[int, int], backend: str, seconds: float, folder
             window.show()
             if "zoomed" in case:
                 window.stage.zoom(size[1] / ZOOMED_HEIGHT)
+            if "measuring" in case:
+                window.stage.put("R1", Ellipse(34, 56, 36, 36))
             _settle(window)
             assert isinstance(window.bar, CameraBar)
             if "recording" in case:
