@@ -42,14 +42,15 @@ def _all_options(recipe: Recipe) -> list[Options]:
 
 
 def _crop(recipe: Recipe, raw: RawFrame) -> Crop:
-    """A table needs only the pixels that it measures."""
+    """A table of captured frames needs only the pixels that it measures."""
     shapes: list[Shape] = [*recipe.regions.values(), *filter(None, [recipe.line])]
     whole = Crop.whole(raw)
     for shape in shapes:
         left, top, right, bottom = shape.box
         if right <= 0 or bottom <= 0 or left >= whole.width or top >= whole.height:
             raise InputError(f"{shape} is outside the frame of {whole.width} x {whole.height} pixels.")
-    return Crop.around([shape.box for shape in shapes], raw) if shapes and recipe.options.scale == 1 else whole
+    plain = recipe.options.scale == recipe.options.interpolate == 1
+    return Crop.around([shape.box for shape in shapes], raw) if shapes and plain else whole
 
 
 def takes(clip: Clip, indices: range, recipe: Recipe, damaged: list[int], progress: Progress) -> Iterator[Take]:
@@ -76,7 +77,7 @@ def takes(clip: Clip, indices: range, recipe: Recipe, damaged: list[int], progre
 def _writer(
     out: Path, recipe: Recipe, first: Take, source: str, start_ns: int, fps: float
 ) -> AbstractContextManager[Callable[[Take], None]]:
-    (out.parent if recipe.form in ONE_FILE else out).mkdir(parents=True, exist_ok=True)
+    out.parent.mkdir(parents=True, exist_ok=True)
     account = first.account(recipe, source)
     if recipe.form == "csv":
         return table_writer(out, recipe, start_ns)

@@ -16,6 +16,7 @@ from PyQt6.QtGui import (
 )
 from PyQt6.QtWidgets import QWidget
 
+from polarcam.app.gui.readout import cursor_words
 from polarcam.app.gui.stage import LINE, Stage, handles
 from polarcam.app.gui.theme import CANVAS, region_color
 from polarcam.core.colormaps import Colors
@@ -55,6 +56,7 @@ class Canvas(QWidget):
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         stage.changed.connect(self.update)
         stage.zoomed.connect(self.update)
+        stage.probed.connect(lambda: self.update() if self.underMouse() else None)
         stage.tool_changed.connect(lambda: self.setCursor(Cursor.CrossCursor))
 
     @property
@@ -142,12 +144,24 @@ class Canvas(QWidget):
             for point in points if name == stage.selected else ():
                 painter.drawRect(QRectF(point.x() - 3, point.y() - 3, 6, 6))
 
+    def _paint_reading(self, painter: QPainter) -> None:
+        """Beside the cursor, and only once it is of the place where the cursor is."""
+        reading, cursor = self.stage.probe_reading, self.stage.cursor
+        if reading and cursor is not None and reading.region == self.stage.probe and self.underMouse():
+            at, words, metrics = self.to_screen.map(cursor), cursor_words(reading), self.fontMetrics()
+            x = min(at.x() + 2 * REACH, self.width() - metrics.horizontalAdvance(words) - REACH)
+            below = at.y() + 2 * REACH + metrics.height() < self.height()
+            self._tag(
+                painter, words, QPointF(x, at.y() + (2 * REACH if below else -2 * REACH - metrics.height())), WHITE
+            )
+
     def paintEvent(self, _: QPaintEvent | None) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), CANVAS)
             if self.shown and self.view in self.shown.pictures:
                 self._paint_pictures(painter, self.shown)
                 self._paint_shapes(painter)
+                self._paint_reading(painter)
                 self.painted += self.shown is not self._last_painted
                 self._last_painted = self.shown
 

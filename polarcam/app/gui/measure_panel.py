@@ -102,6 +102,7 @@ class MeasurePanel(QWidget):
             self.numbers = None
         readings, profile = self.readings, self.numbers and self.numbers.profile
         self.readout.fill(readings)
+        self._stage.set_probe_reading(readings.get(PROBE))
         self.export.setEnabled(bool(readings))
         name = PROBE if PROBE in readings or self._stage.selected not in readings else self._stage.selected
         retardance = bool(self._shown and "retardance" in self._shown.wish.views)

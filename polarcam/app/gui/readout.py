@@ -41,6 +41,13 @@ def detail_words(name: str, reading: Reading, *, retardance: bool) -> str:
     return f"{words}; S = {reading.s0:.3f}, {reading.s1:.3f}, {reading.s2:.3f}"
 
 
+def cursor_words(reading: Reading) -> str:
+    if not reading.valid_pixels:
+        return "clipped or dark"
+    angle = f"  AoP {round(reading.aop_deg, 1) % 180:.1f}°" * (reading.dolp >= AOP_FADES_BELOW)
+    return f"I {reading.intensity:.3f}  DoLP {reading.dolp:.3f}{angle}"
+
+
 def _cells(reading: Reading | None) -> list[str]:
     if not reading or not reading.valid_pixels:
         return ["–", "–", "–", "0%" if reading else ""]

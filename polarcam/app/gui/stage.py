@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from PyQt6.QtCore import QObject, QPointF, QRectF, pyqtSignal
 
+from polarcam.core.measurement import Reading
 from polarcam.core.shapes import Ellipse, Line, Rectangle, Shape
 
 LINE = "line"
@@ -31,6 +32,7 @@ class Stage(QObject):
     changed = pyqtSignal()
     """A shape, the probe, the selection or the wipe."""
     tool_changed = pyqtSignal()
+    probed = pyqtSignal()
     drawn = pyqtSignal(str)
 
     def __init__(self) -> None:
@@ -39,6 +41,7 @@ class Stage(QObject):
         self.shapes: dict[str, Shape] = {}
         self.selected, self.tool = "", "move"
         self.cursor: QPointF | None = None
+        self.probe_reading: Reading | None = None
         self.probe_side, self.wipe = 16, 0.5
         self.editing = self.stretching = False
 
@@ -93,6 +96,11 @@ class Stage(QObject):
         before, self.cursor = self.probe, point if point is not None and self.frame.contains(point) else None
         if self.probe != before:
             self.changed.emit()
+
+    def set_probe_reading(self, reading: Reading | None) -> None:
+        if reading is not self.probe_reading:
+            self.probe_reading = reading
+            self.probed.emit()
 
     def set_wipe(self, share: float) -> None:
         self.wipe = min(max(share, 0), 1)

@@ -67,7 +67,7 @@ def _row(take: Take, index: int, recipe: Recipe) -> dict[str, Any]:
 
 @contextmanager
 def folder_writer(out: Path, recipe: Recipe, account: dict[str, Any]) -> Iterator[Callable[[Take], None]]:
-    count, index = 0, out / INDEX_NAME
+    count, index, existed = 0, out / INDEX_NAME, out.exists()
 
     def discard_unfinished() -> None:
         for path in earlier_results(out, recipe.form, PARTIAL):
@@ -82,6 +82,7 @@ def folder_writer(out: Path, recipe: Recipe, account: dict[str, Any]) -> Iterato
         add_rows([row])
         count += 1
 
+    out.mkdir(exist_ok=True)
     discard_unfinished()  # of an export that was killed
     try:
         with table(partial_name(index)) as add_rows:
@@ -95,3 +96,5 @@ def folder_writer(out: Path, recipe: Recipe, account: dict[str, Any]) -> Iterato
             path.replace(path.with_suffix(""))
     finally:
         discard_unfinished()
+        if not existed and not any(out.iterdir()):
+            out.rmdir()

@@ -67,7 +67,8 @@ class Gauge:
         apart = sum(crop.pixels for crop in {Crop.around([shape.box], raw) for shape in shapes})
 
         def frame(shape: Shape) -> PolarFrame:
-            crop = whole if whole.pixels <= apart else Crop.around([shape.box], raw)
+            # Motion can come from anywhere, so an interpolated frame is never cropped.
+            crop = whole if whole.pixels <= apart or moment.step else Crop.around([shape.box], raw)
             if crop not in self._frames:
                 options = measuring_options(order.model, moment)
                 self._frames[crop] = kept.get(crop) or self._pool.frame(moment, options, crop)
