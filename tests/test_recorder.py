@@ -61,6 +61,25 @@ def test_a_hung_engine_and_an_unpolled_window_do_not_touch_the_recording(tmp_pat
     assert (recorded_ids(tmp_path / "a.mcap"), recorder.losses) == (list(range(100)), Losses())
 
 
+def test_the_display_yields_to_a_recorder_that_is_behind(tmp_path, monkeypatch):
+    go, write, offered = threading.Event(), RecordingWriter.write, []
+    monkeypatch.setattr(RecordingWriter, "write", lambda *arguments: go.wait(60) and write(*arguments))
+    monkeypatch.setattr(recorder_module, "QUEUE_BYTES", 50 * (INFO.frame_bytes + recorder_module.FRAME_OVERHEAD_BYTES))
+    monkeypatch.setattr("polarcam.pipeline.viewing.live_feed.LONGEST_YIELD_S", 600)
+    monkeypatch.setattr(Viewer, "offer", lambda _, moment, jump: offered.append(moment.raw.frame_id))
+    feed = LiveFeed(viewer := Viewer(Options()))
+    with closing(Recorder(tmp_path / "a.mcap", INFO, Extent())) as feed.recorder:
+        for frame in random_frames(31):
+            if frame.frame_id == 30:
+                go.set()
+                wait_until(lambda: feed.recorder.frames == 30)
+            for listener in (feed.recorder, feed):
+                listener.on_frame(frame, 0)
+    feed.stop()
+    viewer.stop()
+    assert (offered, viewer.skipped) == ([*range(10), 30], 20)
+
+
 def test_a_disk_at_half_the_rate_gives_a_bounded_queue_and_an_exact_count(tmp_path, monkeypatch):
     turns, write = threading.Semaphore(0), RecordingWriter.write
     monkeypatch.setattr(RecordingWriter, "write", lambda *arguments: turns.acquire() and write(*arguments))

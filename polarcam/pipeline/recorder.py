@@ -98,6 +98,11 @@ class Recorder:
     def frames(self) -> int:
         return self._writer.frames
 
+    @property
+    def backlog(self) -> float:
+        """How full the queue is. At 1, frames are lost."""
+        return len(self._queue) / self._capacity
+
     def seconds_of_disk_left(self) -> float:
         """The last known, if the folder was renamed or does not answer: that must not end a recording."""
         with suppress(OSError):

@@ -28,6 +28,7 @@ class CameraBar(SourceBar):
         super().__init__("&Camera")
         self.grabber, self._feed, self._preferences = grabber, LiveFeed(viewer), preferences
         self.source_name, self.serial, self._fallback_notice = grabber.info.label, grabber.info.serial, fallback_notice
+        self._viewer = viewer
         self.recorder: Recorder | None = None
         self._tap: Listener | None = None
         self._recorder_lost = 0
@@ -67,7 +68,7 @@ class CameraBar(SourceBar):
 
     def listen(self, tap: Listener | None) -> None:
         """Gives the frames to one more listener, or to none but the recorder and the window."""
-        self._tap = tap
+        self._tap, self._feed.recorder = tap, self.recorder
         self.grabber.listeners = [each for each in (self.recorder, self._feed, tap) if each]
 
     @property
@@ -140,7 +141,8 @@ class CameraBar(SourceBar):
         if self.recorder and self.recorder.finished.is_set():
             self._finish_recording(self.recorder)
         self.record.setText("Stop &recording" if self.recorder else "&Record")
-        self._account.setText(f"  ● {self.recorder.account()}" if self.recorder else f"  {self._folder}")
+        behind = " The recorder is behind, so the picture is slowed." * self._viewer.yielding
+        self._account.setText(f"  ● {self.recorder.account()}{behind}" if self.recorder else f"  {self._folder}")
         style = "background: #c62828; color: white" if self.recorder else ""
         if style != self._account.styleSheet():
             self._account.setStyleSheet(style)

@@ -1,13 +1,18 @@
 """Feeds a camera's frames to the viewer, averaged or paused if wanted."""
 
+import time
 from dataclasses import replace
 
 from polarcam.core.averaging import Mean
 from polarcam.core.calibration import Calibration
 from polarcam.core.frames import RawFrame
 from polarcam.pipeline.crops import Moment
+from polarcam.pipeline.recorder import Recorder
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import Worker, sentence
+
+BEHIND_FROM = 0.2  # of the recorder's queue
+LONGEST_YIELD_S = 2.0  # between frames, when that queue is full
 
 
 class LiveFeed:
@@ -16,6 +21,9 @@ class LiveFeed:
     def __init__(self, viewer: Viewer) -> None:
         self._viewer, self.average = viewer, 1
         self.held: RawFrame | None = None
+        self.recorder: Recorder | None = None
+        """While it is behind, few frames are passed on, so that it has the CPU and the interpreter."""
+        self._passed_s = 0.0
         self._last: RawFrame | None = None
         self._mean: Mean | None = None
         self._adder: Worker[RawFrame] = Worker("averager", self._add)
@@ -23,7 +31,8 @@ class LiveFeed:
     def _show(self, frame: RawFrame) -> None:
         last, self._last = self._last, frame
         if last and frame.timestamp_ns > last.timestamp_ns:
-            self._viewer.period_s = (frame.timestamp_ns - last.timestamp_ns) / 1e9
+            steps = max(frame.frame_id - last.frame_id, 1) if frame.averaged == 1 else 1
+            self._viewer.period_s = (frame.timestamp_ns - last.timestamp_ns) / 1e9 / steps
         try:
             with self._viewer.lock:
                 if not self.held:
@@ -47,9 +56,17 @@ class LiveFeed:
         self.average, self._mean, self._adder = count, None, Worker("averager", self._add)
 
     def on_frame(self, frame: RawFrame | None, camera_lost: int) -> None:
-        if frame and self.average > 1:
+        if not frame:
+            return
+        backlog, now_s = recorder.backlog if (recorder := self.recorder) else 0, time.monotonic()
+        self._viewer.yielding = backlog > BEHIND_FROM
+        if self._viewer.yielding and now_s < self._passed_s + backlog * LONGEST_YIELD_S:
+            self._viewer.skipped += 1
+            return
+        self._passed_s = now_s
+        if self.average > 1:
             self._adder.put(frame)
-        elif frame:
+        else:
             self._show(frame)
 
     def on_camera_failure(self, message: str) -> None:

@@ -59,6 +59,8 @@ class Viewer:
         """Of the wished-for model. The stand-in goes on."""
         self.period_s, self.speed = 0.0, 1.0
         """Of the source: the time between its frames as they are offered, and its pace beside real time."""
+        self.yielding = False
+        """To a recorder that is behind: nothing is compiled, timed or redrawn unasked."""
         self.skipped = self.unshown = 0
         self.lock = threading.RLock()
         self._moment: Moment | None = None
@@ -101,6 +103,7 @@ class Viewer:
         with self.lock:
             self._moment, self._holding, self._first_serial = None, True, self._serial + 1
             self.failure, self.period_s, self.speed, self.skipped, self.unshown = None, 0.0, 1.0, 0, 0
+            self.yielding = False
             self._ready.clear()
 
     def configure(self, wish: Wish) -> None:
@@ -165,7 +168,8 @@ class Viewer:
         else:
             reason = "" if fine == quick else "slow" if slow else "preparing"
             displaced = self._quick.put(replace(job, plan=quick, standing_in=reason))
-            if reason and not self.failure and self._fine.idle and time.monotonic() > self._settled_s:
+            free = self._fine.idle and not self.yielding and time.monotonic() > self._settled_s
+            if reason and free and not self.failure:
                 raw = job.moment.raw
                 if trial := fine if forced else self._speeds.next_trial(fine, raw, budget_s, on_cpu=on_cpu):
                     self._fine.put(replace(job, kind="trial", plan=trial))
@@ -179,7 +183,8 @@ class Viewer:
                 self.unshown += shown is not None and not shown.held
                 shown = self._ready.popleft()
             silence_s = SILENCE_S + 3 * self.period_s * self._streaming_fine
-            if self._moment and not self._holding and now_s > self._offered_s + silence_s and self.drained:
+            silent = not (self._holding or self.yielding) and now_s > self._offered_s + silence_s
+            if self._moment and silent and self.drained:
                 self.hold(self._moment)
         return shown
 
