@@ -132,6 +132,7 @@ class Stage(QObject):
             self.put(name, Line(*places))
             return
         (left, right), (top, bottom) = sorted(round(p.x()) for p in ends), sorted(round(p.y()) for p in ends)
+        left, top = min(left, int(self.frame.width()) - 1), min(top, int(self.frame.height()) - 1)
         self.put(name, (Ellipse if kind == "ellipse" else Rectangle)(left, top, right - left or 1, bottom - top or 1))
 
     def shift(self, name: str, start: Shape, by: QPointF) -> None:
