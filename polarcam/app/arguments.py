@@ -28,7 +28,7 @@ COMMANDS = {
     "train": ("train the live network on procedural clips", "polarcam train -o my-model --textures photos"),
     "export": ("write a model's ONNX graphs, as export_onnx.py does", "polarcam export my-model -o exported"),
 }
-BENCHMARKS = ("models", "recorder", "seek")
+BENCHMARKS = ("models", "recorder", "seek", "work")
 FORMATS = ("png", "npy", "tiff", "mp4", "snapshot", "csv")
 TRAINING_STAGES = ("still", "video", "upsample")
 

@@ -65,7 +65,7 @@ class Scene:
             doubled = np.radians(2 * STEP_AOP_DEG[index])
             polarized = F(0.7) * STEP_DOLP[index]
             step = F(0.7), polarized * np.cos(doubled), polarized * np.sin(doubled)
-            light = over(light, self._box(across, y + F(0.43), 0.08, 0.04), step)
+            light = over(light, self._box(across, y + F(0.432), 0.085, 0.066), step)
 
         across, up = x - F(0.33), y + F(0.175)
         radius = np.hypot(across, up)

@@ -21,7 +21,7 @@ class Widths:
     coarse: int = 128
     motion: int = 32
     decoder: int = 32
-    upsampler: int = 48
+    upsampler: int = 32
 
 
 @dataclass(frozen=True)

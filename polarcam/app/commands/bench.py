@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import polarcam
 from polarcam.app.arguments import BENCHMARKS
 from polarcam.core.errors import PolarcamError
 from polarcam.core.frames import check_size
@@ -18,7 +19,12 @@ def _rows(name: str, arguments: Namespace) -> Iterator[dict[str, Any]]:
     if name == "models":
         from polarcam.pipeline.benchmarks.models import benchmark_models
 
-        yield from benchmark_models(arguments.size, arguments.backend)
+        yield from benchmark_models(arguments.size, arguments.backend, polarcam.reconstruct)
+        return
+    if name == "work":
+        from polarcam.pipeline.benchmarks.work import count_work
+
+        yield from count_work(arguments.size)
         return
     from polarcam.pipeline.benchmarks.recording import benchmark_recorder, benchmark_seek
 
@@ -57,7 +63,10 @@ def run(arguments: Namespace) -> int:
         try:
             results[name] = list(_rows(name, arguments))
         except ModuleNotFoundError as error:
-            raise PolarcamError(f'The benchmark needs {error.name}. Install it with: pip install ".[bench]"') from error
+            extra = "torch" if name == "work" else "bench"
+            raise PolarcamError(
+                f'The benchmark needs {error.name}. Install it with: pip install ".[{extra}]"'
+            ) from error
         if not arguments.json:
             _print_table(results[name])
     if arguments.json:

@@ -93,7 +93,7 @@ def benchmark_window(size: tuple[int, int], backend: str, seconds: float, folder
             if "zoomed" in case:
                 window.stage.zoom(size[1] / ZOOMED_HEIGHT)
             if "measuring" in case:
-                window.stage.put("R1", Ellipse(34, 56, 36, 36))
+                window.stage.put("R1", Ellipse(26, 36, 24, 24))
             _settle(window)
             assert isinstance(window.bar, CameraBar)
             if "recording" in case:

@@ -70,9 +70,7 @@ def _add_cell(lines: Floats, weights: Floats, turn: Any, parts: Floats, values: 
 
 
 @compiled
-def _render(
-    frames: tuple[Floats, ...], steering: Floats, time: float, parts: Floats, out: Floats, band: Any
-) -> None:
+def _render(frames: tuple[Floats, ...], steering: Floats, time: float, parts: Floats, out: Floats, band: Any) -> None:
     width, values = out.shape[1:]
     patch, lines = np.zeros(2 * LINE, F), np.zeros((READ_PX + 1, LINE), F)
     total, strip = np.zeros((CELL_PX, LINE), F), np.empty((CELL_PX, width * values + LANES), F)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
-from polarcam.core.frames import RawFrame
+from polarcam.core.frames import PolarFrame, RawFrame
+from polarcam.core.pictures import pictures
 from polarcam.core.stokes import ANGLES_DEG
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 
@@ -28,6 +30,9 @@ PATHS = (
     Options("live", interpolate=2),
     Options("live", scale=2),
 )
+FOR_THE_WINDOW = Options("live", scale=0.25, interpolate=2)
+
+SingleCall = Callable[..., PolarFrame]
 
 
 def _median_seconds(work: Callable[[], object]) -> float:
@@ -50,13 +55,17 @@ def _polanalyser(raw: RawFrame) -> None:
     polanalyser.cvtStokesToAoLP(stokes)
 
 
-def _time_path(options: Options, frames: list[RawFrame]) -> tuple[str, float]:
+def _numbers(frame: PolarFrame) -> object:
+    return frame.dolp, frame.aop
+
+
+def _time_path(options: Options, frames: list[RawFrame], use: Callable[[PolarFrame], object]) -> tuple[str, float]:
     ids = count()
 
     def push() -> None:
         index = next(ids)
         for frame in reconstructor.push(replace(frames[index % 2], frame_id=index, timestamp_ns=index)):
-            _ = frame.dolp, frame.aop
+            use(frame)
 
     with closing(Reconstructor(options)) as reconstructor:
         seconds = _median_seconds(push) / options.interpolate
@@ -64,7 +73,7 @@ def _time_path(options: Options, frames: list[RawFrame]) -> tuple[str, float]:
         return reconstructor.engine.backend, seconds
 
 
-def benchmark_models(size: tuple[int, int], backend: str) -> Iterator[dict[str, Any]]:
+def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCall) -> Iterator[dict[str, Any]]:
     camera = SyntheticCamera(CameraSettings(fps=75), size)
     frames = [frame for _ in range(2) if (frame := camera.grab(1))]
     peer_s = _median_seconds(lambda: _polanalyser(frames[0])) if importlib.util.find_spec("polanalyser") else None
@@ -82,8 +91,12 @@ def benchmark_models(size: tuple[int, int], backend: str) -> Iterator[dict[str, 
         yield row("polanalyser", "cpu", peer_s)
     else:
         log.warning('To compare with polanalyser, run: pip install ".[bench]"')
-    for options in PATHS:
-        name = f"{options.model}, scale {options.scale:g}" + f", interpolate {options.interpolate}" * (
-            options.interpolate > 1
-        )
-        yield row(name, *_time_path(replace(options, backend=backend), frames))
+    for options in (*PATHS, FOR_THE_WINDOW):
+        name = f"{options.model}, scale {options.scale:g}"
+        name += f", interpolate {options.interpolate}" * (options.interpolate > 1)
+        use, ending = (pictures, ", coloured") if options is FOR_THE_WINDOW else (_numbers, "")
+        used, seconds = _time_path(replace(options, backend=backend), frames, use)
+        yield row(name + ending, used, seconds)
+        if options.interpolate == 1 and options.scale <= 1:
+            call = partial(reconstruct, frames[0].mosaic, model=options.model, scale=options.scale, backend=backend)
+            yield row(f"{name}, single calls", used, _median_seconds(lambda: _numbers(call())))  # noqa: B023

@@ -11,7 +11,7 @@ from polarcam.pipeline.crops import Crop, Moment, Pool, model_for
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.workers import Worker, sentence
 
-BUSY_SHARE = 0.3  # of the time, while frames are streaming: the display and the recorder need the rest
+BUSY_SHARE = 0.15  # of the time, while frames are streaming: the display and the recorder need the rest
 
 
 @dataclass(frozen=True)
