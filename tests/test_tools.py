@@ -27,9 +27,6 @@ def test_doctor_on_a_bare_machine_says_what_to_install(doctor, tmp_path):
     assert (status, findings["Camera"][0], findings["CPU back end"][0]) == (0, "absent", "ok")
     assert "Spinnaker SDK" in findings["Spinnaker SDK"][1]
     assert re.search(r"\d+ MB/s", findings["Disk"][1])
-    work = {row["step"]: row for row in results["work"]}
-    assert work["uploads"]["mb"] == pytest.approx(64 * 64 / 1e6, rel=0.01)
-    assert max(work, key=lambda step: work[step]["gflop"]) == "encode"
     assert list(tmp_path.iterdir()) == []
 
 

@@ -96,8 +96,8 @@ class Trunk(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         precision = next(self.parameters()).dtype
-        fast = self.training and (inputs[0].is_cuda or torch.cpu.get_capabilities().get("avx512_bf16", False))
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=fast):
+        fast = self.training and (inputs[0].is_cuda or torch.cpu._is_avx512_bf16_supported())
+        with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", torch.bfloat16, enabled=fast):
             return self.run(*(tensor.to(precision) for tensor in inputs)).float()
 
     def run(self, *inputs: Tensor) -> Tensor:

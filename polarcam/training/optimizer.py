@@ -7,30 +7,40 @@ PEAK_RATE = 4e-3
 WARM_UP_STEPS = 100
 
 
-def _as_matrix(kernel: Tensor) -> Tensor:
-    return kernel.permute(0, 2, 3, 1).flatten(1)
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps, taken on the small Gram matrix."""
+    matrix = matrix / (matrix.norm() + 1e-7)
+    gram = (matrix @ matrix.T).double()
+    total = identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    for _ in range(5):
+        step = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        total, gram = step @ total, step @ gram @ step
+    return total.float() @ matrix
+
+
+class Muon(torch.optim.Optimizer):
+    """Jordan et al. (2024). PyTorch's own works in bfloat16, and on most CPUs takes longer than the rest of a step."""
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for kernel in group["params"]:
+            momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
+            direction = kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.05), 0.95).flatten(1)
+            size = 0.2 * max(direction.shape) ** 0.5  # that of AdamW's steps
+            kernel -= group["lr"] * (0.02 * kernel + size * _orthogonalized(direction).reshape(kernel.shape))
 
 
 class Optimizer:
-    """Built on untrained parameters in channels-last layout."""
-
     def __init__(self, parameters: list[nn.Parameter]) -> None:
         self._parameters = parameters
-        self._kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
-        # Muon takes only matrices. These views share the kernels' memory.
-        self._matrices = [_as_matrix(kernel.detach()) for kernel in self._kernels]
-        others = [weight for weight in parameters if all(weight is not kernel for kernel in self._kernels)]
-        self._optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.Muon(self._matrices, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01),
-        ]
+        kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
+        others = [weight for weight in parameters if all(weight is not kernel for kernel in kernels)]
+        self._optimizers = Muon(kernels, {}), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01)
 
     def step(self, loss: Tensor, step: int, steps: int) -> None:
         loss.backward()
         nn.utils.clip_grad_norm_(self._parameters, 1.0, error_if_nonfinite=True)
-        for matrix, kernel in zip(self._matrices, self._kernels, strict=True):
-            assert kernel.grad is not None
-            matrix.grad = _as_matrix(kernel.grad)
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = PEAK_RATE * min((step + 1) / WARM_UP_STEPS, 1 - step / steps)
             optimizer.step()

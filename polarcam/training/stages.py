@@ -98,5 +98,5 @@ class Stage:
 STAGES = {
     "still": Stage(("encoder",), still_loss, 26_000),
     "video": Stage(("motion", "decoder"), video_loss, 8_000),
-    "upsample": Stage(("upsampler",), upsample_loss, 6_000, needs="still"),
+    "upsample": Stage(("upsampler",), upsample_loss, 8_000, needs="still"),
 }

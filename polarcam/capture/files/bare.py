@@ -104,7 +104,7 @@ def find_layout(
         (hints.sensor, f"a {hints.sensor} mosaic") if hints.sensor else _find_sensor(samples, name, strict=strict)
     )
     if sensor == "color" and hints.origin is None:
-        _check_origin(max(samples, key=np.mean), name)
+        _check_origin(max(samples, key=lambda sample: sample[::7, ::7].mean()), name)
     layout = Layout(sensor, levels.bits, levels.white, hints.black_level or 0, hints.origin or (0, 0))
     return (
         layout,

@@ -6,6 +6,7 @@ Filters that repeat every 4 or 2 pixels put sharp peaks into the spectrum of eac
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from polarcam.core.mosaic import TILE, sites_from_stokes, stokes_from_sites
@@ -30,15 +31,25 @@ def _blocks(mosaic: NDArray[Any]) -> Floats:
         )
         for length in mosaic.shape
     )
-    blocks = np.array([mosaic[top : top + side, left : left + side] for top in tops for left in lefts], np.float64)
+    blocks = sliding_window_view(mosaic, (side, side))[np.ix_(tops, lefts)].reshape(-1, side, side).astype(np.float32)
     taper = np.sin(np.pi * (np.arange(side) + 0.5) / side) ** 2 if side > TILE else np.full(side, 0.5)
     means = np.abs(blocks).mean(axis=(1, 2), keepdims=True)
-    return blocks * np.outer(taper, taper) / (means + 0.05 * means.mean() + 1e-30) / (side / 2) ** 2
+    blocks *= (np.outer(taper, taper) / (side / 2) ** 2).astype(np.float32)
+    blocks /= means + 0.05 * means.mean() + np.float32(1e-30)
+    return blocks
+
+
+def _spectra(blocks: Floats) -> NDArray[np.complex64]:
+    """As two matrix products, which for blocks this small is several times quicker than an FFT."""
+    side = blocks.shape[1]
+    waves = np.fft.fft(np.eye(side)).astype(np.complex64)
+    across = (blocks.reshape(-1, side) @ waves.view(np.float32)).view(np.complex64)
+    return waves @ across.reshape(blocks.shape)
 
 
 def recognize(mosaic: NDArray[Any]) -> Verdict:
     blocks = _blocks(mosaic)
-    waves, side = np.fft.fft2(blocks), blocks.shape[1]
+    waves, side = _spectra(blocks), blocks.shape[1]
     spectra, quarter, half = np.abs(waves), side // 4, side // 2
     # Filters keep their phase from block to block, so they survive a sum in which the scene cancels.
     in_step = np.abs(waves.mean(axis=0, keepdims=True))
@@ -87,8 +98,8 @@ def misplaced_origin(mosaic: NDArray[Any]) -> tuple[int, int] | None:
     Origins that differ by (2, 2) fit alike, because that only swaps red and blue.
     """
     blocks = _blocks(mosaic)
-    tiles = blocks.shape[1] // TILE
-    sites = blocks.reshape(-1, tiles, TILE, tiles, TILE).sum(axis=(1, 3)) * TILE**2
+    by_site = np.tile(np.eye(TILE, dtype=np.float32), blocks.shape[1] // TILE)
+    sites = by_site @ blocks @ by_site.T * TILE**2
     unexplained = np.eye(TILE**2) - sites_from_stokes("color") @ stokes_from_sites("color")
     shifted = (np.roll(sites, origin, axis=(1, 2)).reshape(len(sites), -1) for origin in np.ndindex(TILE, TILE))
     misfit = np.reshape([np.abs(each @ unexplained.T).mean() for each in shifted], (TILE, TILE))

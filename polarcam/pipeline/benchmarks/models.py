@@ -73,6 +73,14 @@ def _time_path(options: Options, frames: list[RawFrame], use: Callable[[PolarFra
         return reconstructor.engine.backend, seconds
 
 
+def _time_calls(call: Callable[[], PolarFrame]) -> float:
+    logging.disable(logging.INFO)  # each call says how it read its array
+    try:
+        return _median_seconds(lambda: _numbers(call()))
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCall) -> Iterator[dict[str, Any]]:
     camera = SyntheticCamera(CameraSettings(fps=75), size)
     frames = [frame for _ in range(2) if (frame := camera.grab(1))]
@@ -99,4 +107,4 @@ def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCal
         yield row(name + ending, used, seconds)
         if options.interpolate == 1 and options.scale <= 1:
             call = partial(reconstruct, frames[0].mosaic, model=options.model, scale=options.scale, backend=backend)
-            yield row(f"{name}, single calls", used, _median_seconds(lambda: _numbers(call())))  # noqa: B023
+            yield row(f"{name}, single calls", used, _time_calls(call))
