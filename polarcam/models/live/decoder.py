@@ -116,10 +116,11 @@ class Decoder(nn.Module):
             features = [mismatch, shape, compressed(torch.cat([paths[1] - velocity, velocity, 4 * update], dim=1))]
             features += [compressed(torch.cat([divergence, curl], dim=1)), energy.log() / 4 + 2]
             features.append((2 * time - 1).expand_as(energy))
-            changes = []
+            changes, in_view = [], []
             for path in paths:
                 before, after = (on_grid(side, path) for side in meet(states, path, time, CENTRE))
                 changes.append(_doubled_aop_change(before[:, :2], after[:, :2]))
+                in_view.append((after[:, 5:] + 0.02) / (before[:, 5:] + 0.02))
                 features += [changes[-1], (changes[-1] + curl).abs(), 8 * (after - before)[:, 2:3].abs()]
                 for side in (before, after):
                     # A frame whose own flow disagrees with the path shows something else there: an occlusion.
@@ -137,6 +138,7 @@ class Decoder(nn.Module):
         for index, (path, weight) in enumerate(((velocity, 1 - cover), (paths[1], cover))):
             own = slice(index, index + 1)
             odds = (2 * (visibility.chunk(2, dim=1)[index] + common_visibility[:, own])).clamp(-9, 9).exp()
+            odds = odds * in_view[index]
             share = time * odds / (1 - time + time * odds)
             # Eq. 12, as a turn of the polarization: one that was measured, or one that the motion implies.
             turn = measured[:, own].sigmoid() * changes[index] - implied[:, own].tanh() * curl
