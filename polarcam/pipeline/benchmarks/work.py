@@ -51,7 +51,7 @@ class _CountingRunner:
         return torch.from_numpy(array).to("meta")
 
     def run(self, graph: str, inputs: Tensors) -> Tensors:
-        module, traffic = self._graphs[graph], _Traffic()
+        module, traffic = self._graphs[graph], _Traffic()  # type: ignore[no-untyped-call]
         with torch.no_grad(), FlopCounterMode(display=False) as counter, traffic:
             outputs = module(**inputs)
         self._note(graph, counter.get_total_flops(), traffic.moved)
