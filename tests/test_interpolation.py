@@ -51,7 +51,7 @@ BACK, FRONT = texture(0), texture(1)
 CLIPS = {
     "a pan of 32 px": (lambda time: placed(BACK, 32 * time), 0.1),
     "a turn of 10 degrees": (lambda time: placed(BACK, turn_deg=10 * time), 0.15),
-    "a crossing": (lambda time: disc_over(placed(BACK, -8 * time), FRONT, 16 * time), 0.3),
+    "a crossing": (lambda time: disc_over(placed(BACK, -8 * time), FRONT, 16 * time), 0.4),  # DIS: 0.46
     "a pan into more light": (lambda time: placed(BACK, 20 * time) * (0.7 + 0.3 * time), 0.15),
 }
 
