@@ -41,10 +41,8 @@ def _blocks(mosaic: NDArray[Any]) -> Floats:
 
 def _spectra(blocks: Floats) -> NDArray[np.complex64]:
     """As two matrix products, which for blocks this small is several times quicker than an FFT."""
-    side = blocks.shape[1]
-    waves = np.fft.fft(np.eye(side)).astype(np.complex64)
-    across = (blocks.reshape(-1, side) @ waves.view(np.float32)).view(np.complex64)
-    return waves @ across.reshape(blocks.shape)
+    waves = np.fft.fft(np.eye(blocks.shape[1])).astype(np.complex64)
+    return waves @ (blocks @ waves.view(np.float32)).view(np.complex64)
 
 
 def recognize(mosaic: NDArray[Any]) -> Verdict:
@@ -101,7 +99,7 @@ def misplaced_origin(mosaic: NDArray[Any]) -> tuple[int, int] | None:
     by_site = np.tile(np.eye(TILE, dtype=np.float32), blocks.shape[1] // TILE)
     sites = by_site @ blocks @ by_site.T * TILE**2
     unexplained = np.eye(TILE**2) - sites_from_stokes("color") @ stokes_from_sites("color")
-    shifted = (np.roll(sites, origin, axis=(1, 2)).reshape(len(sites), -1) for origin in np.ndindex(TILE, TILE))
-    misfit = np.reshape([np.abs(each @ unexplained.T).mean() for each in shifted], (TILE, TILE))
-    y, x = divmod(int(misfit[:2].argmin()), TILE)
+    shifted = (np.roll(sites, origin, axis=(1, 2)).reshape(len(sites), -1) for origin in np.ndindex(2, TILE))
+    misfit = np.reshape([np.abs(each @ unexplained.T).mean() for each in shifted], (2, TILE))
+    y, x = divmod(int(misfit.argmin()), TILE)
     return (x, y) if misfit[0, 0] > max(0.012, MISFIT_RATIO * misfit[y, x]) else None
