@@ -41,7 +41,7 @@ def take_pictures(window: MainWindow) -> None:
     until(lambda: window.measures.traces.count)
     run_for(9)
     save("guide-measure")
-    window.stage.put("R2", Rectangle(170, 233, 28, 10))
+    window.stage.put("R2", Rectangle(170, 230, 28, 16))
     window.set_theme("dark")
     window.resize(1366, 860)
     window.measures.traces.keep_only(set())
@@ -52,7 +52,7 @@ def take_pictures(window: MainWindow) -> None:
     window.set_theme("light")
     window.resize(1280, 720)
     window.bar.record.trigger()
-    until(lambda: window.bar.recorder.frames > 60)
+    until(lambda: window.bar.recorder.frames > 40)
     recorder = window.bar.recorder
     window.bar.record.trigger()
     until(lambda: not window.bar.recorder)
@@ -83,7 +83,7 @@ def take_pictures(window: MainWindow) -> None:
 
 
 def main() -> None:
-    _application, arguments = application(), parse(["view", "--source", "synthetic"])
+    _application, arguments = application(), parse(["view", "--source", "synthetic:320x256", "--fps", "6"])
     with TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("recordings").mkdir()
