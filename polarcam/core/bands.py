@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 LEAST_VALUES_PER_THREAD = 1_000_000
+BANDS_PER_THREAD = 6  # so that a thread which shares its core does not keep the others waiting
 
 
 def in_bands(work: Callable[[int, int], object], rows: int, values: int) -> None:
@@ -14,9 +15,15 @@ def in_bands(work: Callable[[int, int], object], rows: int, values: int) -> None
     Numba's own thread pool aborts the process when two threads enter it at once.
     """
     threads = min(os.cpu_count() or 1, 1 + values // LEAST_VALUES_PER_THREAD, rows)
-    first, *others = pairwise(rows * band // threads for band in range(threads + 1))
-    with ThreadPoolExecutor(threads) as pool:
-        bands = [pool.submit(work, *band) for band in others]
-        work(*first)
+    count = min(BANDS_PER_THREAD * threads, rows) if threads > 1 else 1
+    bands = iter(list(pairwise(rows * band // count for band in range(count + 1))))
+
+    def take_bands() -> None:
         for band in bands:
-            band.result()
+            work(*band)
+
+    with ThreadPoolExecutor(threads) as pool:
+        helpers = [pool.submit(take_bands) for _ in range(threads - 1)]
+        take_bands()
+        for helper in helpers:
+            helper.result()

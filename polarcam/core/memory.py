@@ -1,7 +1,6 @@
 """Reuses the memory of large results. The system clears each new page, which costs as much as the linear model."""
 
 import weakref
-from collections import deque
 from collections.abc import Sequence
 from math import prod
 
@@ -10,7 +9,8 @@ import numpy as np
 from polarcam.core.stokes import Floats
 
 REUSED_VALUES = range(1_000_000, 50_000_000)  # up to one full frame of Stokes values
-_spare: deque[Floats] = deque(maxlen=4)
+MOST_SPARE = 4
+_spare: dict[object, Floats] = {}
 
 
 def empty(shape: Sequence[int]) -> Floats:
@@ -18,18 +18,19 @@ def empty(shape: Sequence[int]) -> Floats:
     size = int(prod(shape))
     if size not in REUSED_VALUES:
         return np.empty(shape, np.float32)
-    for _ in range(len(_spare)):
-        try:
-            block = _spare.popleft()
-        except IndexError:  # another thread was quicker
-            break
-        if block.size == size:
+    for key, block in list(_spare.items()):
+        if block.size == size and _spare.pop(key, None) is not None:  # unless another thread was quicker
             return _lent(block, shape)
-        _spare.append(block)
     return _lent(np.empty(size, np.float32), shape)
+
+
+def _offer(block: Floats) -> None:
+    _spare[object()] = block
+    for key in list(_spare)[:-MOST_SPARE]:
+        _spare.pop(key, None)
 
 
 def _lent(block: Floats, shape: Sequence[int]) -> Floats:
     owner = np.frombuffer(block.data, np.float32)  # views keep this alive, not the block behind it
-    weakref.finalize(owner, _spare.append, block)
+    weakref.finalize(owner, _offer, block)
     return owner.reshape(shape)
