@@ -47,6 +47,7 @@ class Mover:
 class Scene:
     def __init__(self, height_px: int) -> None:
         self._edge = EDGE_PX / height_px
+        self._threads = min(260, height_px)  # six pixels apart or more: near four they would alias with the mosaic
 
     def _inside(self, depth: Floats) -> Floats:
         return (depth * F(1 / self._edge) + F(0.5)).clip(F(0), F(1))
@@ -56,7 +57,7 @@ class Scene:
 
     def backdrop(self, x: Floats, y: Floats, color: Colors) -> Light:
         """Unpolarized cloth, colour patches and a star; a DoLP and AoP staircase; a disc of squeezed plastic."""
-        weave = np.sin(260 * x + 2 * np.sin(17 * y)) * np.sin(260 * y + 2 * np.sin(13 * x))
+        weave = np.sin(self._threads * x + 2 * np.sin(17 * y)) * np.sin(self._threads * y + 2 * np.sin(13 * x))
         cloth = np.array([0.2, 0.22, 0.27], F)[color] * (1 + 0.3 * weave) * (1 + 0.5 * y)
         light: Light = cloth, F(0), F(0)
         for index in range(6):
