@@ -95,6 +95,8 @@ def misplaced_origin(mosaic: NDArray[Any]) -> tuple[int, int] | None:
 
     Origins that differ by (2, 2) fit alike, because that only swaps red and blue.
     """
+    if min(mosaic.shape) < 4 * TILE:  # in so few tiles, a scene's own detail passes for a wrong origin
+        return None
     blocks = _blocks(mosaic)
     by_site = np.tile(np.eye(TILE, dtype=np.float32), blocks.shape[1] // TILE)
     sites = by_site @ blocks @ by_site.T * TILE**2
