@@ -12,11 +12,11 @@ from support import ROOT, synthetic_frames
 import polarcam
 from polarcam.models.files import GRAPHS, find_model
 from polarcam.training import loop
-from polarcam.training.clips import random_clip
-from polarcam.training.losses import Emphasis, stokes_loss
+from polarcam.training.data.clips import random_clip
+from polarcam.training.live.losses import Emphasis, stokes_loss
 from polarcam.training.optimizer import Optimizer
-from polarcam.training.samples import random_view
-from polarcam.training.scenes import scene_bank
+from polarcam.training.data.samples import random_view
+from polarcam.training.data.scenes import scene_bank
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ into one, and leave the models no detail to work with.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -105,3 +106,8 @@ class Correction:
         return replace(
             raw, mosaic=corrected, layout=replace(layout, white_level=white, black_level=0), calibration=None
         )
+
+
+@lru_cache(maxsize=2)
+def correction_of(calibration: Calibration) -> Correction:
+    return Correction(calibration)

@@ -55,6 +55,9 @@ class Layout:
         return self.origin[1] % TILE, self.origin[0] % TILE
 
 
+NORMALIZED = Layout(white_level=1)
+
+
 @dataclass(frozen=True, eq=False)
 class RawFrame:
     mosaic: NDArray[Any]

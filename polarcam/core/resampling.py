@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,3 +56,20 @@ def area_taps(centres: Floats, scale: float, length: int) -> tuple[NDArray[np.in
     weights = np.maximum(np.minimum(index + 1, stop) - np.maximum(index, start), 0)
     weights /= weights.sum(axis=1, keepdims=True)
     return index.clip(0, length - 1).astype(np.int64), weights.astype(np.float32)
+
+
+def resized(image: Floats, shape: tuple[int, ...], enlarging: int = cv2.INTER_CUBIC) -> Floats:
+    """(H, W, ...) values at another size. Shrinking takes area means, as larger pixels would."""
+    if image.shape[:2] == shape[:2]:
+        return image
+    flat, size = np.ascontiguousarray(image, np.float32).reshape(*image.shape[:2], -1), shape[1::-1]
+    if shape[0] > len(image) or shape[1] > image.shape[1]:
+        parts = [cv2.resize(flat[..., at : at + 3], size, interpolation=enlarging) for at in range(0, flat.shape[2], 3)]
+    else:
+        # OpenCV takes over four channels only by whole factors, so one axis is shrunk at a time, as a flat picture.
+        for length in shape[:2]:
+            lines = flat.reshape(len(flat), -1)
+            lines = np.asarray(cv2.resize(lines, (lines.shape[1], length), interpolation=cv2.INTER_AREA))
+            flat = np.ascontiguousarray(lines.reshape(length, flat.shape[1], -1).swapaxes(0, 1))
+        parts = [flat]
+    return np.dstack(parts).reshape(*shape[:2], *image.shape[2:])

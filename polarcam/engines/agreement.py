@@ -7,22 +7,27 @@ from polarcam.core import mosaic
 from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.stokes import Floats, from_polarization
 from polarcam.engines.engine import Engine, Job
+from polarcam.engines.estimator import Estimator
 
 # Of Stokes values, with white at 1. A count of an 8-bit frame is 0.004.
 RMS_TOLERANCE, WORST_TOLERANCE = 0.001, 0.02
+MAP_TOLERANCE = 0.02  # RMS, of a task's maps, whose values are about 1
 PROBE_MOTION_PX = 3
 
 
-def probe_frames(job: Job) -> list[RawFrame]:
-    (height, width), (top, left) = job.shape, job.phase
-    size = left + width + PROBE_MOTION_PX, top + height
+def _probe_scene(size: tuple[int, int]) -> Floats:
     random = np.random.default_rng(0)
 
     def field(grain_px: int, channels: int) -> Floats:
         coarse = random.random((size[1] // grain_px + 2, size[0] // grain_px + 2, channels), np.float32)
         return np.reshape(cv2.resize(coarse, size), (*size[::-1], channels))
 
-    scene = from_polarization(0.05 + 0.2 * field(5, 1) + 0.2 * field(24, 3), 0.6 * field(32, 1), 3 * field(48, 1))
+    return from_polarization(0.05 + 0.2 * field(5, 1) + 0.2 * field(24, 3), 0.6 * field(32, 1), 3 * field(48, 1))
+
+
+def probe_frames(job: Job) -> list[RawFrame]:
+    (height, width), (top, left) = job.shape, job.phase
+    scene = _probe_scene((left + width + PROBE_MOTION_PX, top + height))
     layout = Layout(bits=16, white_level=65535, origin=(left, top))
     views = scene[:, :-PROBE_MOTION_PX], scene[:, PROBE_MOTION_PX:]
     return [RawFrame((65535 * mosaic.sample(view)[top:, left:]).astype(np.uint16), layout) for view in views]
@@ -45,3 +50,9 @@ def disagreement(engine: Engine, reference: Engine) -> str | None:
         if not (rms <= RMS_TOLERANCE and worst <= WORST_TOLERANCE):  # also true for NaN
             return f"{rms:.2g} RMS and {worst:.2g} at worst"
     return None
+
+
+def map_disagreement(shape: tuple[int, int], estimator: Estimator, reference: Estimator) -> str | None:
+    scene = _probe_scene(shape[::-1])
+    rms = np.sqrt(np.mean(np.square(estimator.maps(scene) - reference.maps(scene))))
+    return None if rms <= MAP_TOLERANCE else f"{rms:.2g} RMS"

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout
+from polarcam.core.frames import NORMALIZED
 from polarcam.core.stokes import Floats
 from polarcam.engines.cpu_graph import openvino, use_bfloat16, use_winograd
 from polarcam.engines.kernels.filtering import MosaicFilter
@@ -14,7 +14,6 @@ from polarcam.engines.kernels.resizing import magnify
 from polarcam.engines.network import Pending, Tensors
 from polarcam.models.files import KERNEL_INPUTS, KERNEL_OUTPUTS, ModelFiles
 
-NORMALIZED = Layout(white_level=1)
 MOST_KEPT_VALUES = 100_000
 
 
@@ -35,7 +34,7 @@ _compile_and_keep = lru_cache(maxsize=24)(_compile)
 
 
 class CpuRunner:
-    name, on_gpu = "cpu", False
+    name, on_gpu, identity = "cpu", False, None
 
     def __init__(self, model: ModelFiles) -> None:
         self._model = model

@@ -15,6 +15,7 @@ from polarcam.core.site_filters import site_filters
 from polarcam.core.steering import BLOCKS, CELL_PX, FIELDS, TILE_SUMS, VELOCITY, WEIGHTS, at_rest, held_where_still
 from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job, normalized, tile_velocities
+from polarcam.engines.flow import dis_flow, flow_picture
 from polarcam.engines.kernels.filtering import MosaicFilter
 from polarcam.engines.kernels.rendering import render
 from polarcam.engines.kernels.resizing import to_output
@@ -43,10 +44,8 @@ class Encoded:
 
     @cached_property
     def grey(self) -> np.ndarray:
-        """Half-size intensity in 8 bits, stretched so that dim scenes keep their texture."""
-        s0 = self.filtered(TILE // 2)[..., 0]
-        half = (s0 @ np.ones(s0.shape[2], np.float32)).clip(0)
-        return np.asarray(255 * np.sqrt(half / max(np.percentile(half[::4, ::4], 99.5), 0.01)).clip(0, 1), np.uint8)
+        half = self.filtered(TILE // 2)
+        return flow_picture(half, half)
 
     @cached_property
     def sums(self) -> Floats:
@@ -60,7 +59,6 @@ class LinearEngine:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
 
     def encode(self, raw: RawFrame) -> Encoded:
         return Encoded(self.job.padded(raw), raw.layout)
@@ -73,7 +71,7 @@ class LinearEngine:
         return np.ascontiguousarray(small[: len(job.coordinates(0)), : len(job.coordinates(1))])
 
     def _velocity(self, source: Encoded, target: Encoded) -> Floats:
-        return 2 * _shrunk(self._flow.calc(source.grey, target.grey, None), CELL_PX // 2)  # type: ignore[call-overload]
+        return 2 * _shrunk(dis_flow(source.grey, target.grey), CELL_PX // 2)
 
     def between(self, first: Encoded, second: Encoded, times: Sequence[float]) -> Iterator[tuple[Floats, Floats]]:
         forward, backward = self._velocity(first, second), self._velocity(second, first)

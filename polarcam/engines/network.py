@@ -28,6 +28,10 @@ class Runner(Protocol):
     on_gpu: bool
     """Then calls only queue their work, and transfers are what is dear."""
 
+    @property
+    def identity(self) -> object:
+        """Of a GPU, its library and the model. Their results are checked against the CPU's once."""
+
     def upload(self, array: NDArray[Any]) -> Any: ...
 
     def run(self, graph: str, inputs: Tensors) -> Tensors: ...

@@ -5,25 +5,25 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from polarcam.core.errors import BackendError
 from polarcam.core.stokes import Floats
 from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
+from polarcam.models import networks
 from polarcam.models.files import ModelFiles
-from polarcam.models.live.graphs import graphs
-from polarcam.models.live.network import LiveNetwork
 
 WARM_UP_RUNS = 3
 
 
 class TorchRunner:
     name, on_gpu = "torch (cpu)", False
+    identity: object = None
 
     def __init__(self, model: ModelFiles) -> None:
-        self._graphs = graphs(self._placed(LiveNetwork.load(model)))
+        self._graphs = networks.graphs(self._placed(networks.load(model)), model.architecture)
 
-    def _placed(self, network: LiveNetwork) -> LiveNetwork:
+    def _placed(self, network: nn.Module) -> nn.Module:
         return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def upload(self, array: NDArray[Any]) -> Tensor:
@@ -72,8 +72,8 @@ class CudaRunner(TorchRunner):
         self._copies = torch.cuda.Stream()
         self._replays: dict[str, _Replay] = {}
 
-    def _placed(self, network: LiveNetwork) -> LiveNetwork:
-        return super()._placed(network.with_half_trunks().cuda())
+    def _placed(self, network: nn.Module) -> nn.Module:
+        return super()._placed(networks.with_half_trunks(network).cuda())
 
     def upload(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).pin_memory().cuda(non_blocking=True)

@@ -23,6 +23,12 @@ def cache_entry(*key: object) -> Path:
     return user_cache_path("polarcam") / "tensorrt" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 
 
+def load_plugins(trt: Any, logger: Any, graphs: Sequence[Path]) -> None:
+    """Splatting adds through TensorRT's scatter plugin, which must be there both to parse and to load an engine."""
+    if any(graph.stem == "splat" for graph in graphs) and not trt.init_libnvinfer_plugins(logger, ""):
+        raise BackendError("TensorRT could not load its plugins, which splatting needs. Use --backend torch or cpu.")
+
+
 def _progress_monitor(trt: Any, bar: Any) -> Any:
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
         def phase_start(self, phase: str, _parent: str | None, _steps: int) -> None:
@@ -41,6 +47,7 @@ def _progress_monitor(trt: Any, bar: Any) -> Any:
 def build(trt: Any, graph: Path, shapes: Shapes) -> bytes:
     """Works with TensorRT 10, 11 and RTX: the network is strongly typed, so precision comes from the file."""
     logger = trt.Logger(trt.Logger.ERROR)
+    load_plugins(trt, logger, [graph])
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from polarcam.core.errors import BackendError
 from polarcam.engines.cuda import Device, DeviceTensor
 from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
-from polarcam.engines.tensorrt_build import Shapes, build_apart, cache_entry
-from polarcam.models.files import GRAPHS, ModelFiles
+from polarcam.engines.tensorrt_build import Shapes, build_apart, cache_entry, load_plugins
+from polarcam.models.files import ModelFiles
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +41,13 @@ class TensorRtRunner:
             raise BackendError(f'TensorRT is not usable ({error}). Install it with: pip install ".[gpu]"') from error
         self._model = model
         self.identity = cache_entry(
-            self._trt.__version__, self._device.name, [model.graph(name).read_bytes() for name in GRAPHS]
+            self._trt.__version__, self._device.name, [path.read_bytes() for path in model.graphs]
         ).name
         """Changes whenever built engines would."""
         self._loaded: dict[object, tuple[Any, Any]] = {}
         self._replays: dict[str, _Replay] = {}
         self._logger = self._trt.Logger(self._trt.Logger.ERROR)
+        load_plugins(self._trt, self._logger, model.graphs)
         with self._device.current():
             self._runtime = self._trt.Runtime(self._logger)
 

@@ -1,33 +1,35 @@
 """A trained model on disk: a folder with its description, its weights and its ONNX graphs. Needs no PyTorch."""
 
 import json
+import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from polarcam.core.errors import InputError
+import msgspec
 
-FORMAT_VERSION = 1
-GRAPHS = ("unpack", "encode", "motion", "decode", "render", "shrink", "upsample")
+from polarcam.core.errors import InputError
+from polarcam.core.estimates import TASKS
+from polarcam.models.architectures import ARCHITECTURES, Architecture
+
+FORMAT_VERSION = 2
 # The CPU back end takes a graph's last, full-size step in a kernel. These are what it reads, and what it makes.
 KERNEL_INPUTS = {"base_filters", "features", "local", "head", "head_biases", "shading", "x_weights", "y_weights"}
 KERNEL_OUTPUTS = {"stokes", "resized"}
 SHIPPED = Path(__file__).parent / "weights"
-
-
-@dataclass(frozen=True)
-class Widths:
-    encoder: int = 64
-    coarse: int = 128
-    motion: int = 32
-    decoder: int = 32
-    upsampler: int = 32
+SHIPPED_MODELS = ("live", "studio")
+DESCRIPTION = "model.json"
+BASE = "base"
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     folder: Path
-    widths: Widths
+    architecture: Architecture
+
+    @property
+    def network(self) -> str:
+        return next(name for name, kind in ARCHITECTURES.items() if isinstance(self.architecture, kind))
 
     @property
     def weights(self) -> Path:
@@ -35,23 +37,27 @@ class ModelFiles:
 
     @property
     def description(self) -> Path:
-        return self.folder / "model.json"
+        return self.folder / DESCRIPTION
 
     def graph(self, name: str) -> Path:
         return self.folder / f"{name}.onnx"
 
+    @property
+    def graphs(self) -> list[Path]:
+        return [self.graph(name) for name in self.architecture.graphs]
+
+    @property
+    def base(self) -> "ModelFiles":
+        """A trained model keeps its own copy of `live`, so that a later release cannot change its results."""
+        return _read(SHIPPED / "live" if self.folder.parent == SHIPPED else self.folder / BASE)
+
     def describe(self, training: dict[str, Any]) -> None:
-        content = {"format_version": FORMAT_VERSION, "network": "live", "widths": asdict(self.widths)}
+        content = {"format_version": FORMAT_VERSION, "network": self.network, "architecture": asdict(self.architecture)}
         self.description.write_text(json.dumps(content | {"training": training}, indent=2) + "\n", "utf-8")
 
 
-def find_model(name: str) -> ModelFiles:
-    """A shipped model by name, or a trained one by the path of its folder or of a file in it."""
-    path = SHIPPED / name if name == "live" else Path(name)
-    folder = path.parent if path.is_file() else path
-    description = folder / "model.json"
-    if not description.is_file():
-        raise InputError(f"'{name}' is not a model. Use live, linear, or a folder made by `polarcam train`.")
+def _read(folder: Path) -> ModelFiles:
+    description = folder / DESCRIPTION
     try:
         content = json.loads(description.read_bytes())
         if content["format_version"] > FORMAT_VERSION:
@@ -59,6 +65,31 @@ def find_model(name: str) -> ModelFiles:
                 f"{folder} is a model of format version {content['format_version']}, "
                 f"and this polarcam reads up to {FORMAT_VERSION}. Upgrade polarcam."
             )
-        return ModelFiles(folder, Widths(**content["widths"]))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{description} is damaged ({error}). Restore it, or train again.") from error
+        sizes = content["widths" if content["format_version"] == 1 else "architecture"]
+        return ModelFiles(folder, msgspec.convert(sizes, ARCHITECTURES[content["network"]]))
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{description} is missing or damaged ({error}). Restore it, or train again.") from error
+
+
+def find_model(name: str) -> ModelFiles:
+    """A shipped model by name, or a trained one by the path of its folder or of a file in it."""
+    path = SHIPPED / name if name in SHIPPED_MODELS else Path(name)
+    folder = path.parent if path.is_file() else path
+    if not (folder / DESCRIPTION).is_file():
+        raise InputError(f"'{name}' is not a model. Use live, linear, studio, or a folder made by `polarcam train`.")
+    if (model := _read(folder)).network == "task":
+        raise InputError(f"{folder} is only a task's network. Name the model's folder, which holds it.")
+    return model
+
+
+def copy_tasks(model: str | None, folder: Path) -> None:
+    """A model that is made from another keeps that one's own task networks."""
+    for task in TASKS:
+        if model and (own := find_model(model).folder / task).is_dir():
+            shutil.copytree(own, folder / task, dirs_exist_ok=True)
+
+
+def find_task(model: str, task: str) -> ModelFiles:
+    """The network that was trained together with this model, or else the shipped one."""
+    own = SHIPPED / task if model == "linear" else find_model(model).folder / task
+    return _read(own if own.is_dir() else SHIPPED / task)

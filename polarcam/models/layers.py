@@ -56,6 +56,16 @@ def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
     return (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2, (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / 2
 
 
+def divergence_and_curl(flow: Tensor) -> tuple[Tensor, Tensor]:
+    """PolarVSR's Eq. 11. With y down, a positive curl turns clockwise on screen."""
+    along_x, along_y = gradients(flow)
+    return along_x[:, :1] + along_y[:, 1:], along_x[:, 1:] - along_y[:, :1]
+
+
+def compressed(offset: Tensor) -> Tensor:
+    return offset / (offset.abs() + 0.05).sqrt()
+
+
 def enlarge(image: Tensor, factor: int) -> Tensor:
     return functional.interpolate(image, scale_factor=factor, mode="bilinear")
 
@@ -67,6 +77,18 @@ def warp(image: Tensor, flow: Tensor, mode: str = "bilinear") -> Tensor:
     y = torch.arange(height, dtype=flow.dtype, device=flow.device)[:, None] + flow[:, 1]
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
     return functional.grid_sample(image, grid, mode=mode, padding_mode="border", align_corners=False)
+
+
+def stokes_planes(stokes: Tensor) -> Tensor:
+    """(N, H, W, colour, 3) Stokes values as (N, colour, 3, H, W)."""
+    return stokes.permute(0, 3, 4, 1, 2)
+
+
+def pixel_centres(image: Tensor) -> Tensor:
+    """(N, 2, H, W): x to the right and y upwards, each from -1 to 1."""
+    ones = torch.ones_like(image[:, :1])
+    x, y = (2 * (ones.cumsum(axis) - 0.5) / ones.sum(axis, keepdim=True) - 1 for axis in (3, 2))
+    return torch.cat([x, -y], dim=1)
 
 
 class ZeroSumConv(nn.Conv2d):
@@ -94,10 +116,12 @@ class ResidualBlock(nn.Module):
 class Trunk(nn.Module):
     """The part of a network that may run in 16 bits. It takes and gives float32."""
 
+    mixed_precision = False
+    """Training sets this, and keeps the weights in float32."""
+
     def forward(self, *inputs: Tensor) -> Tensor:
         precision = next(self.parameters()).dtype
-        fast = self.training and (inputs[0].is_cuda or torch.cpu._is_avx512_bf16_supported())
-        with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", torch.bfloat16, enabled=fast):
+        with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", torch.bfloat16, enabled=self.mixed_precision):
             return self.run(*(tensor.to(precision) for tensor in inputs)).float()
 
     def run(self, *inputs: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from polarcam.core.calibration import Calibration
-from polarcam.core.correction import Correction
+from polarcam.core.correction import correction_of
 from polarcam.core.errors import InputError
 from polarcam.core.frames import DARK, Marks, PolarFrame, RawFrame
 from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, with_neighbors
@@ -43,16 +43,11 @@ class Options:
             )
 
 
-@lru_cache(maxsize=2)
-def _correction(calibration: Calibration) -> Correction:
-    return Correction(calibration)
-
-
 @lru_cache(maxsize=8)
 def _faulty_tiles(calibration: Calibration, origin: tuple[int, int], job: Job) -> Marks:
     sites = np.zeros(job.padded_shape, bool)
     (top, left), (height, width) = job.phase, job.shape
-    sites[top : top + height, left : left + width] = _correction(calibration).faulty_in(origin, job.shape)
+    sites[top : top + height, left : left + width] = correction_of(calibration).faulty_in(origin, job.shape)
     return with_neighbors(tiles_holding(sites))[..., None] * np.uint8(DARK)
 
 
@@ -69,7 +64,7 @@ class _Captured:
         return calibration if calibration and calibration.maps is not None else None
 
     def corrected(self) -> RawFrame:
-        return _correction(self._mapped).apply(self.raw) if self._mapped else self.raw
+        return correction_of(self._mapped).apply(self.raw) if self._mapped else self.raw
 
     @cached_property
     def marks(self) -> Marks:
@@ -77,7 +72,7 @@ class _Captured:
         mosaic, layout = self.job.padded(self.raw), self.raw.layout
         if not (calibration := self._mapped):
             return tile_marks(mosaic, layout)
-        layout = replace(layout, black_level=_correction(calibration).black_level(layout))
+        layout = replace(layout, black_level=correction_of(calibration).black_level(layout))
         return tile_marks(mosaic, layout) | _faulty_tiles(calibration, layout.origin, self.job)
 
     @cached_property

@@ -1,10 +1,12 @@
-"""Muon for the hidden convolutions and AdamW for the rest, on one schedule."""
+"""Two ways to step: Muon for the hidden convolutions beside AdamW, or Adam as both papers use it."""
+
+import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
-PEAK_RATE = 4e-3
 WARM_UP_STEPS = 100
+LAST_ADAM_RATE = 1e-7
 
 
 def _orthogonalized(matrix: Tensor) -> Tensor:
@@ -24,25 +26,42 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for kernel in group["params"]:
+        for kernel in (each for each in group["params"] if each.grad is not None):
             momentum = self.state[kernel].setdefault("momentum", torch.zeros_like(kernel))
             direction = kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.05), 0.95).flatten(1)
             size = 0.2 * max(direction.shape) ** 0.5  # that of AdamW's steps
             kernel -= group["lr"] * (0.02 * kernel + size * _orthogonalized(direction).reshape(kernel.shape))
 
 
-class Optimizer:
-    def __init__(self, parameters: list[nn.Parameter]) -> None:
-        self._parameters = parameters
-        kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
-        others = [weight for weight in parameters if all(weight is not kernel for kernel in kernels)]
-        self._optimizers = Muon(kernels, {}), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01)
+def _average_over_processes(gradients: list[Tensor]) -> None:
+    """DistributedDataParallel would not do: PolarAPP's steps differ in what they train, and differentiate twice."""
+    flat = torch.cat([gradient.flatten() for gradient in gradients])
+    distributed.all_reduce(flat)
+    for gradient, total in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
+        gradient.copy_(total.view(gradient.shape) / distributed.get_world_size())
 
-    def step(self, loss: Tensor, step: int, steps: int) -> None:
+
+class Optimizer:
+    def __init__(self, parameters: list[nn.Parameter], kind: str, peak_rate: float, steps: int) -> None:
+        self._parameters, self._kind, self._peak_rate, self._steps = parameters, kind, peak_rate, steps
+        self._optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(parameters, betas=(0.9, 0.99))]
+        if kind == "muon":
+            kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
+            others = [weight for weight in parameters if all(weight is not kernel for kernel in kernels)]
+            self._optimizers = [Muon(kernels, {}), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01)]
+
+    def rate(self, step: int) -> float:
+        if self._kind == "adam":
+            return LAST_ADAM_RATE + (self._peak_rate - LAST_ADAM_RATE) * math.cos(math.pi * step / self._steps / 2) ** 2
+        return self._peak_rate * min((step + 1) / min(WARM_UP_STEPS, 1 + self._steps // 10), 1 - step / self._steps)
+
+    def step(self, loss: Tensor, step: int) -> None:
         loss.backward()
+        if distributed.is_initialized():
+            _average_over_processes([weight.grad for weight in self._parameters if weight.grad is not None])
         nn.utils.clip_grad_norm_(self._parameters, 1.0, error_if_nonfinite=True)
         for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = PEAK_RATE * min((step + 1) / WARM_UP_STEPS, 1 - step / steps)
+            optimizer.param_groups[0]["lr"] = self.rate(step)
             optimizer.step()
         for weight in self._parameters:
             weight.grad = None
@@ -59,6 +78,11 @@ class Optimizer:
         saved = [optimizer.state_dict() for optimizer in self._optimizers]
         for key, value in state.items():
             which, index, name = key.split(".")
-            saved[int(which)]["state"].setdefault(int(index), {})[name] = value
+            weight = self._optimizers[int(which)].param_groups[0]["params"][int(index)]
+            # In the weight's memory layout, as an unbroken run has it: the order of sums decides their last bits.
+            laid_out = (
+                torch.empty_like(weight).copy_(value) if value.shape == weight.shape and name != "step" else value
+            )
+            saved[int(which)]["state"].setdefault(int(index), {})[name] = laid_out
         for optimizer, values in zip(self._optimizers, saved, strict=True):
             optimizer.load_state_dict(values)

@@ -1,56 +1,87 @@
 """`polarcam train`: the stages in order, then a model that `--model` takes."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 
-from safetensors.torch import save
+import torch
+from torch import distributed
 
 from polarcam.core.errors import InputError
-from polarcam.engines.export import export_graphs
-from polarcam.models.files import ModelFiles, Widths
-from polarcam.models.live.network import LiveNetwork
-from polarcam.training.loop import Recipe, check_resumable, is_finished, load_stage, progress, train_stage
-from polarcam.training.scenes import scene_bank
-from polarcam.training.stages import STAGES
-from polarcam.training.textures import load_photos
+from polarcam.models.files import DESCRIPTION
+from polarcam.training.checkpoints import Checkpoint
+from polarcam.training.config import Config
+from polarcam.training.course import Course
+from polarcam.training.live.adaptation import AdaptationCourse
+from polarcam.training.live.stages import LiveCourse
+from polarcam.training.loop import rank, recipe_of, train_stage
+from polarcam.training.polarapp.stages import PolarAppCourse
+from polarcam.training.polarvsr.stages import PolarVsrCourse
 
 log = logging.getLogger(__name__)
 
-
-def assemble_model(folder: Path) -> None:
-    network, model = LiveNetwork(), ModelFiles(folder, Widths())
-    for stage in STAGES:
-        load_stage(network, folder, stage)
-    model.weights.write_bytes(save({name: weight.contiguous() for name, weight in network.state_dict().items()}))
-    export_graphs(model)
-    model.describe({stage: asdict(recipe) for stage in STAGES if (recipe := progress(folder, stage)[1])})
+COURSES: dict[str, Callable[[Config], Course]] = {
+    "live": LiveCourse,
+    "polarvsr": PolarVsrCourse,
+    "polarapp": PolarAppCourse,
+    "adapt": AdaptationCourse,
+}
 
 
-def train(
-    folder: Path, stages: Sequence[str], *, textures: Path | None, steps: int | None, scenes: int, seed: int
-) -> None:
-    """Resumes whatever `folder` already holds."""
-    if ModelFiles(folder, Widths()).description.exists() and not all(is_finished(folder, stage) for stage in STAGES):
+@contextmanager
+def _processes() -> Iterator[Callable[[], object]]:
+    """Joins `torchrun`'s other processes, if it started this one. Gives the call that waits for them."""
+    if "LOCAL_RANK" not in os.environ:
+        yield lambda: None
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    distributed.init_process_group(timeout=timedelta(hours=2))  # machines differ in how long they paint scenes
+    try:
+        yield distributed.barrier
+    finally:
+        distributed.destroy_process_group()
+
+
+def _chosen(config: Config, course: Course, folder: Path, asked: Sequence[str]) -> list[str]:
+    """The stages that this run must train, after checking that it can."""
+    if unknown := set(asked) - set(config.stages):
+        raise InputError(f"There is no stage '{min(unknown)}'. The stages are {', '.join(config.stages)}.")
+    active = [name for name, settings in config.stages.items() if settings.steps]
+    finished = [name for name in active if Checkpoint(folder, name).is_finished]
+    if (folder / DESCRIPTION).exists() and (finished != active or not active):
         raise InputError(f"{folder} already holds a model that this run did not make. Choose another folder.")
-    photos = load_photos(textures) if textures else []
-    recipes = {
-        name: Recipe(steps or stage.steps, scenes, seed, len(photos))
-        for name, stage in STAGES.items()
-        if name in stages
-    }
-    for name, recipe in recipes.items():
-        check_resumable(folder, name, recipe)
-        if (needs := STAGES[name].needs) and needs not in recipes and not is_finished(folder, needs):
-            raise InputError(f"The stage '{name}' builds on '{needs}'. Train that first.")
-    if unfinished := [name for name in recipes if not is_finished(folder, name)]:
-        folder.mkdir(parents=True, exist_ok=True)
-        bank = scene_bank(scenes, photos, seed)
-        for name in unfinished:
-            train_stage(folder, name, recipes[name], bank)
-    if left := [name for name in STAGES if not is_finished(folder, name)]:
+    chosen = [name for name in active if name in (asked or active)]
+    for name in chosen:
+        Checkpoint(folder, name).check_resumable(recipe_of(config, name))
+        if missing := [each for each in course.stages[name].needs if each in active and each not in chosen + finished]:
+            raise InputError(f"The stage '{name}' builds on '{missing[0]}'. Train that first.")
+    return [name for name in chosen if name not in finished]
+
+
+def train(config: Config, folder: Path, stages: Sequence[str] = ()) -> None:
+    """Resumes whatever `folder` already holds."""
+    active = [name for name, settings in config.stages.items() if settings.steps]
+    with _processes() as wait:
+        torch.manual_seed(config.seed)
+        course = COURSES[config.course](config)
+        chosen = _chosen(config, course, folder, stages)
+        wait()
+        data = course.data() if chosen else (None, None)
+        for name in chosen:
+            for earlier in (each for each in course.stages[name].needs if each in active):
+                Checkpoint(folder, earlier).load(course.network)
+            train_stage(course, name, config, data, folder)
+            wait()
+        if rank():
+            return
+    if left := [name for name in active if not Checkpoint(folder, name).is_finished]:
         log.info("Still to train: %s.", ", ".join(left))
-    else:
-        assemble_model(folder)
-        log.info("Done. Use it with --model %s", folder)
+        return
+    for name in active:
+        Checkpoint(folder, name).load(course.network)
+    course.save(folder, {name: Checkpoint(folder, name).progress()[1] for name in active})
+    log.info("Done. Use it with --model %s", folder)

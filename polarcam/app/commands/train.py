@@ -1,23 +1,26 @@
 from argparse import Namespace
+from typing import Any
 
-from polarcam.core.errors import InputError, PolarcamError
+from polarcam.app.shared_options import given_hints
+from polarcam.core.errors import PolarcamError
+from polarcam.core.extras import install_command
+from polarcam.training.config import load_config
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.seed < 0:
-        raise InputError("The seed cannot be negative.")
+    data = _given(train=arguments.data, validation=arguments.validation, files=given_hints(arguments))
+    data |= _given(textures=arguments.textures, scenes=arguments.scenes)
+    config = load_config(arguments.config, _given(start_from=arguments.start, seed=arguments.seed, data=data), arguments.steps)
     try:
         import onnx  # noqa: F401  (the export needs it, hours from now)
+        import tensorboard  # noqa: F401
 
         from polarcam.training.run import train
     except ModuleNotFoundError as error:
-        raise PolarcamError(f'Training needs {error.name}. Install it with: pip install ".[torch]"') from error
-    train(
-        arguments.output,
-        arguments.stage,
-        textures=arguments.textures,
-        steps=arguments.steps,
-        scenes=arguments.scenes,
-        seed=arguments.seed,
-    )
+        raise PolarcamError(f"Training needs {error.name}. Install it with: {install_command('torch')}") from error
+    train(config, arguments.output, arguments.stage)
     return 0

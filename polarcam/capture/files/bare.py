@@ -150,7 +150,7 @@ class BareClip(Clip):
     has_frame_ids = False
 
     def __init__(self, path: Path, stack: Stack, hints: Hints) -> None:
-        self.path, self._stack, self._lock = path, stack, threading.Lock()
+        self.path, self.stack, self._lock = path, stack, threading.Lock()
         self._fixed_fps = hints.fps
         self._form: str | None = None
         with ExitStack() as on_failure:
@@ -178,7 +178,7 @@ class BareClip(Clip):
     def _find_rate(self) -> None:
         # The median of a few steps, which a gap does not shift.
         starts = range(0) if self._fixed_fps else range(0, len(self) - 1, 1 + len(self) // 9)
-        pairs = [(self._stack.timestamp_ns(index), self._stack.timestamp_ns(index + 1)) for index in starts]
+        pairs = [(self.stack.timestamp_ns(index), self.stack.timestamp_ns(index + 1)) for index in starts]
         steps_ns = [
             second - first for first, second in pairs if first is not None and second is not None and second > first
         ]
@@ -189,8 +189,8 @@ class BareClip(Clip):
         self._assumed += f", {self.fps:.5g} fps" if len(self) > 1 else ""
 
     def _mosaic(self, index: int) -> NDArray[Any]:
-        name = self._stack.name(index)
-        mosaic = one_channel(self._stack.pixels(index), name, lossy=self._stack.lossy)
+        name = self.stack.name(index)
+        mosaic = one_channel(self.stack.pixels(index), name, lossy=self.stack.lossy)
         form = f"{mosaic.shape[1]} x {mosaic.shape[0]} {mosaic.dtype}"
         if self._form not in (None, form):
             raise InputError(
@@ -201,28 +201,28 @@ class BareClip(Clip):
 
     def stamp(self, index: int) -> tuple[int, int]:
         with self._lock:
-            timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self._stack.timestamp_ns(index)
+            timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self.stack.timestamp_ns(index)
         return index, timestamp_ns or 0
 
     def _read(self, index: int) -> RawFrame:
         with self._lock:
             mosaic = self._mosaic(index)
-        check_white_level(mosaic, self._layout, self._stack.name(index))
+        check_white_level(mosaic, self._layout, self.stack.name(index))
         return RawFrame(mosaic, self._layout, *self.stamp(index))
 
     def __len__(self) -> int:
-        return len(self._stack)
+        return len(self.stack)
 
     @property
     def files(self) -> list[Path]:
-        return self._stack.files
+        return self.stack.files
 
     @property
     def has_checksums(self) -> bool:
-        return self._stack.has_checksums
+        return self.stack.has_checksums
 
     def details(self) -> dict[str, Any]:
-        return {"kind": self._stack.kind, "assumed": self._assumed, "lossy": self._stack.lossy}
+        return {"kind": self.stack.kind, "assumed": self._assumed, "lossy": self.stack.lossy}
 
     def close(self) -> None:
-        self._stack.close()
+        self.stack.close()

@@ -6,13 +6,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from polarcam.core.steering import BLOCK_PX, BLOCKS, CELL_PX, FIELDS
-from polarcam.models.layers import PlainTrunk, ResidualBlock, blur, constant, conv, gradients, halve, silent, warp
+from polarcam.models.layers import (
+    PlainTrunk,
+    ResidualBlock,
+    blur,
+    compressed,
+    constant,
+    conv,
+    divergence_and_curl,
+    halve,
+    silent,
+    warp,
+)
 from polarcam.models.live.flow_step import FlowStep, with_slopes
 from polarcam.models.live.matching import (
     CORNERS,
     NOISE_FLOOR,
     Pair,
-    compressed,
     equally_exposed,
     lattice,
     lucas_kanade,
@@ -110,9 +120,7 @@ class Decoder(nn.Module):
             mismatch = (difference.abs() / energy.sqrt() + 0.05).sqrt()
             shape = compressed((picture - picture.mean(dim=1, keepdim=True)) / energy.sqrt()) / 2
 
-            # Eq. 11. With y down, a positive curl turns clockwise on screen.
-            along_x, along_y = gradients(velocity)
-            divergence, curl = along_x[:, :1] + along_y[:, 1:], along_x[:, 1:] - along_y[:, :1]
+            divergence, curl = divergence_and_curl(velocity)
             features = [mismatch, shape, compressed(torch.cat([paths[1] - velocity, velocity, 4 * update], dim=1))]
             features += [compressed(torch.cat([divergence, curl], dim=1)), energy.log() / 4 + 2]
             features.append((2 * time - 1).expand_as(energy))

@@ -70,7 +70,7 @@ class Head(nn.Module):
         return lines.reshape(count, rows * TILE, columns * TILE, 3, 3)
 
 
-def _packed_kernel(filters: Tensor) -> Tensor:
+def packed_kernel(filters: Tensor) -> Tensor:
     """(outputs, 12, 12) filters on the mosaic as a 3 x 3 convolution on the packed grid."""
     return functional.pixel_unshuffle(filters[:, None], TILE)
 
@@ -85,7 +85,7 @@ class Guide(nn.Module):
         grey = torch.tensor(site_filters("color")).unflatten(2, (3, 3)).mean(dim=2) / 2
         luma = grey[:, :, 0].unflatten(0, (2, 2)).unflatten(2, (2, 2)).mean(dim=(1, 3)).flatten(0, 1)
         filters = torch.cat([luma, grey[:, :, 1:].mean(dim=(0, 1))])
-        self.register_buffer("kernel", _packed_kernel(filters))
+        self.register_buffer("kernel", packed_kernel(filters))
 
     def forward(self, packed: Tensor) -> tuple[Tensor, Tensor]:
         guide = functional.conv2d(extend(packed), self.kernel)
@@ -99,7 +99,7 @@ class Encoder(nn.Module):
 
     def __init__(self, width: int, coarse_width: int) -> None:
         super().__init__()
-        base = _packed_kernel(torch.tensor(site_filters("color")).flatten(0, 2))
+        base = packed_kernel(torch.tensor(site_filters("color")).flatten(0, 2))
         self.register_buffer("base_kernel", base)  # saved, so that a trained model outlives a change of the filters
         exact = torch.tensor(stokes_from_sites("color"), dtype=torch.float32)[..., None, None]
         self.register_buffer("exact_kernel", exact, persistent=False)
@@ -107,6 +107,11 @@ class Encoder(nn.Module):
         self.relative_detail = silent(ZeroSumConv(SITES, width))
         self.trunk = EncoderTrunk(width, coarse_width)
         self.head = Head(width)
+
+    @property
+    def levels(self) -> list[tuple[nn.Module, int]]:
+        """The three levels whose features PolarAPP aligns with a task's, and their widths."""
+        return [(block, block.first.in_channels) for block in (self.trunk.late, self.trunk.early, self.trunk.coarse)]
 
     def parts(self, packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The head's inputs."""

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from polarcam.models.layers import PlainTrunk, ResidualBlock, blur, conv, gradients, silent
+from polarcam.models.layers import PlainTrunk, ResidualBlock, blur, compressed, conv, gradients, silent
 from polarcam.models.live.matching import (
     NOISE_FLOOR,
     Pair,
-    compressed,
     lattice,
     lucas_kanade,
     meet,

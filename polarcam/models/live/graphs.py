@@ -1,30 +1,20 @@
-"""The network cut into the graphs that back ends run. Parameter names are the graphs' input names."""
-
-import inspect
+"""The network cut into the graphs that back ends run."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from polarcam.core.mosaic import TILE
 from polarcam.core.site_filters import WINDOW
 from polarcam.core.steering import TILE_SUMS, VELOCITY, at_rest, held_where_still
+from polarcam.models.graph import Graph
 from polarcam.models.layers import blur, constant, halve
 from polarcam.models.live.network import LiveNetwork
 from polarcam.models.live.rendering import render
 from polarcam.models.live.upsampler import magnify
 
 
-class Graph(nn.Module):
-    outputs: tuple[str, ...]
-
-    def __init__(self, network: LiveNetwork) -> None:
-        super().__init__()
-        self.network = network
-        self.inputs = tuple(inspect.signature(self.forward).parameters)
-
-
-class Unpack(Graph):
+class Unpack(Graph[LiveNetwork]):
     """Takes the sensor's bytes, so that no more than those travel to a GPU."""
 
     outputs = ("mosaic",)
@@ -33,7 +23,7 @@ class Unpack(Graph):
         return ((octets.float() * worth).sum(dim=4) - black,)
 
 
-class Encode(Graph):
+class Encode(Graph[LiveNetwork]):
     outputs = ("stokes", "luma", "polarization", "sums", "base_filters", "features", "local", "head", "head_biases")
 
     def forward(self, mosaic: Tensor) -> tuple[Tensor, ...]:
@@ -49,14 +39,14 @@ class Encode(Graph):
         return head(features, local, base), *self.network.guide(packed), sums, filters, *parts
 
 
-class Motion(Graph):
+class Motion(Graph[LiveNetwork]):
     outputs = ("flow",)
 
     def forward(self, first_luma: Tensor, second_luma: Tensor) -> tuple[Tensor, ...]:
         return (self.network.motion(first_luma, second_luma)[-1][1],)
 
 
-class Decode(Graph):
+class Decode(Graph[LiveNetwork]):
     outputs = ("steering", "velocity")
 
     def forward(
@@ -78,7 +68,7 @@ class Decode(Graph):
         return steering, steering[..., 0, VELOCITY]
 
 
-class Render(Graph):
+class Render(Graph[LiveNetwork]):
     outputs = ("stokes",)
 
     def forward(
@@ -87,7 +77,7 @@ class Render(Graph):
         return (render((first_stokes, second_stokes), steering, time),)
 
 
-class Shrink(Graph):
+class Shrink(Graph[LiveNetwork]):
     """Area means, so that no more than the window can show travels back from a GPU."""
 
     outputs = ("resized",)
@@ -99,7 +89,7 @@ class Shrink(Graph):
         return ((stokes[:, :, x_taps.long()] * x_shares[..., None, None]).sum(dim=3),)
 
 
-class Upsample(Graph):
+class Upsample(Graph[LiveNetwork]):
     """The spatial half of decoding. Captured frames need only this half, and scale 1 only the other."""
 
     outputs = ("resized", "shading", "x_weights", "y_weights")
@@ -107,7 +97,3 @@ class Upsample(Graph):
     def forward(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> tuple[Tensor, ...]:
         parts = self.network.upsampler(stokes, x, y, pixel_size)
         return magnify(stokes, x, y, *parts), *parts
-
-
-def graphs(network: LiveNetwork) -> dict[str, Graph]:
-    return {kind.__name__.lower(): kind(network).eval() for kind in Graph.__subclasses__()}

@@ -74,10 +74,6 @@ def lucas_kanade(products: Sequence[Tensor], cells_per_pixel: float) -> Tensor:
     return torch.cat([(xy * yt - yy * xt) * scale, (xy * xt - xx * yt) * scale], dim=1)
 
 
-def compressed(offset: Tensor) -> Tensor:
-    return offset / (offset.abs() + 0.05).sqrt()
-
-
 def equally_exposed(first: Tensor, second: Tensor) -> Pair:
     """Takes out the most common ratio of brightness, unless it is so small that motion may have caused it."""
     before, after = (functional.avg_pool2d(luma, 8) for luma in (first, second))

@@ -15,9 +15,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from polarcam.core.frames import Layout, RawFrame
 from polarcam.engines.engine import Job
 from polarcam.engines.network import NetworkEngine, Pending, Tensors
+from polarcam.models import networks
 from polarcam.models.files import find_model
-from polarcam.models.live.graphs import graphs
-from polarcam.models.live.network import LiveNetwork
 
 WINDOW_SCALE = 0.25
 
@@ -35,10 +34,11 @@ class _Traffic(TorchDispatchMode):
 
 
 class _CountingRunner:
-    name, on_gpu = "counting", True
+    name, on_gpu, identity = "counting", True, None
 
     def __init__(self) -> None:
-        self._graphs = graphs(LiveNetwork.load(find_model("live")).with_half_trunks().to("meta"))
+        model = find_model("live")
+        self._graphs = networks.graphs(networks.with_half_trunks(networks.load(model)).to("meta"), model.architecture)
         self.calls, self.operations, self.moved = Counter[str](), Counter[str](), Counter[str]()
 
     def _note(self, step: str, operations: int, moved: int) -> None:

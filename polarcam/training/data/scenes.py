@@ -5,7 +5,7 @@ import numpy as np
 from tqdm import trange
 
 from polarcam.core.stokes import Floats
-from polarcam.training.textures import Shape, Textures, log_uniform
+from polarcam.training.data.textures import Shape, Textures, log_uniform
 
 SCENE_SIDE = 192
 OVERSAMPLING = 2

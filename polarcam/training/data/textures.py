@@ -20,9 +20,11 @@ def log_uniform(random: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
-def load_photos(folder: Path) -> list[Floats]:
+def load_photos(folder: Path | str | None) -> list[Floats]:
     """The folder's sRGB photographs as linear RGB."""
-    paths = sorted(path for path in folder.glob("*") if path.suffix.lower() in PHOTO_SUFFIXES)
+    if folder is None:
+        return []
+    paths = sorted(path for path in Path(folder).glob("*") if path.suffix.lower() in PHOTO_SUFFIXES)
     if not paths:
         raise InputError(f"{folder} holds no photographs. Give --textures a folder of PNG or JPEG files.")
     photos: list[Floats] = []

@@ -5,11 +5,17 @@ import numpy as np
 from polarcam.core import mosaic, stokes
 from polarcam.core.sensor_noise import add_noise
 from polarcam.core.stokes import Floats
-from polarcam.training.textures import log_uniform
+from polarcam.training.data.textures import log_uniform
 
 HIGHEST_GAIN_DB = 26
 # A sensor's colour filters overlap, so its colours are paler than a photograph's.
 CROSSTALK = np.array([[0.5, 0.3, 0.1], [0.35, 0.4, 0.4], [0.15, 0.3, 0.5]])
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def unbanked(values: Floats) -> Floats:
+    """Float16 to float32. NumPy's own cast is several times slower than this table."""
+    return _HALVES.take(values.view(np.uint16), mode="wrap")
 
 
 def random_view(bank: Floats, side: int, random: np.random.Generator) -> Floats:
@@ -31,7 +37,7 @@ def random_view(bank: Floats, side: int, random: np.random.Generator) -> Floats:
     colors = ((1 - leak) * np.eye(3) + leak * CROSSTALK) @ colors
     weakening = 1 if random.random() < 0.6 else log_uniform(random, 0.1, 1)
     turn = stokes.turned(np.diag([1, weakening, weakening * random.choice([-1, 1])]), random.uniform(0, np.pi))
-    relit: Floats = view.astype(np.float32).reshape(-1, 9) @ np.kron(colors, turn).astype(np.float32)
+    relit: Floats = unbanked(view).reshape(-1, 9) @ np.kron(colors, turn).astype(np.float32)
     return _with_finer_polarization(relit.reshape(side, side, 3, 3), random)
 
 

@@ -1,5 +1,6 @@
 """Procedural clips: layers that slide, turn and grow, with exact flow."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -7,7 +8,8 @@ import numpy as np
 
 from polarcam.core import stokes
 from polarcam.core.stokes import Floats
-from polarcam.training.textures import log_uniform
+from polarcam.training.data.samples import random_view
+from polarcam.training.data.textures import log_uniform
 
 FASTEST_PX = 40
 LARGEST_TURN_DEG = 12
@@ -17,7 +19,7 @@ LARGEST_TURN_DEG = 12
 class Layer:
     """Positions and velocities are complex numbers, x + iy, in pixels and pixels per frame."""
 
-    texture: Floats  # (side, side, 3) grey Stokes values
+    texture: Floats  # (colour, side, side, 3) Stokes values
     cover: Floats | None
     centre: complex
     velocity: complex
@@ -28,9 +30,9 @@ class Layer:
     light_rate: float
 
     def draw(self, time: float, canvas: Floats, velocities: np.ndarray) -> None:
-        side = len(canvas)
+        side = canvas.shape[1]
         centre, pose = self.centre + (time - 0.5) * self.velocity, self.pose * np.exp((time - 0.5) * self.spin)
-        shift = centre - pose * complex(1, 1) * len(self.texture) / 2
+        shift = centre - pose * complex(1, 1) * self.texture.shape[1] / 2
         matrix = np.array([[pose.real, -pose.imag, shift.real], [pose.imag, pose.real, shift.imag]])
         cover = np.ones((side, side), np.float32)
         if self.cover is not None:
@@ -40,11 +42,12 @@ class Layer:
             return
         box = np.s_[top : top + height, left : left + width]
         matrix[:, 2] -= left, top
-        drawn = cv2.warpAffine(self.texture, matrix, (width, height), None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
-        strength = np.exp(self.dolp_rate * time - max(self.dolp_rate, 0))
+        strength = min(1, np.exp(self.dolp_rate * time - max(self.dolp_rate, 0)))
         change = stokes.turned(np.diag([1, strength, strength]), time * (self.aop_rate - self.spin.imag))
-        drawn = cv2.transform(drawn, change.T * np.exp(self.light_rate * time))
-        canvas[box] = cv2.blendLinear(drawn, canvas[box], cover[box], 1 - cover[box])
+        for texture, color in zip(self.texture, canvas, strict=True):
+            drawn = cv2.warpAffine(texture, matrix, (width, height), None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
+            drawn = cv2.transform(drawn, change.T * np.exp(self.light_rate * time))
+            color[box] = cv2.blendLinear(drawn, color[box], cover[box], 1 - cover[box])
         axis = np.arange(side, dtype=np.float32)
         own = self.velocity + self.spin * (axis[box[1]] + 1j * axis[box[0], None] - complex(centre))
         np.copyto(velocities[box], own, where=cover[box] > 0.5)
@@ -63,10 +66,8 @@ def _random_cover(side: int, random: np.random.Generator) -> Floats:
     return np.asarray(cv2.GaussianBlur(cover.astype(np.float32) / 255, (0, 0), random.uniform(0.5, 1.5)))
 
 
-def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Generator, *, backdrop: bool) -> Layer:
-    def sometimes(chance: float, spread: float) -> float:
-        return random.normal(0, spread) if random.random() < chance else 0.0
-
+def grey_texture(bank: Floats, random: np.random.Generator) -> Floats:
+    """Made to be hard for flow."""
     scene = bank[random.integers(len(bank)), :, :, random.integers(3)].astype(np.float32)
     if random.random() < 0.25:  # nothing but fine texture, which the coarse levels cannot follow
         scene += scene.mean(axis=(0, 1)) - cv2.GaussianBlur(scene, (0, 0), 3).clip(-1, 1)
@@ -77,11 +78,22 @@ def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Genera
         grain -= cv2.GaussianBlur(grain, (0, 0), random.uniform(1.5, 6))
         scene *= np.exp(log_uniform(random, 0.1, 0.9) * np.tanh(grain / (np.abs(grain).mean() + 1e-4)))[..., None] / 1.3
     light = stokes.turned(np.eye(3), random.uniform(0, np.pi)) * log_uniform(random, 0.15, 1.2)
+    return np.asarray(cv2.transform(scene, light))[None]
+
+
+def color_texture(bank: Floats, random: np.random.Generator) -> Floats:
+    return np.ascontiguousarray(np.moveaxis(random_view(bank, bank.shape[1], random), 2, 0))
+
+
+def _random_layer(texture: Floats, side: int, pace: float, random: np.random.Generator, *, backdrop: bool) -> Layer:
+    def sometimes(chance: float, spread: float) -> float:
+        return random.normal(0, spread) if random.random() < chance else 0.0
+
     moving = random.random() < (0.75 if backdrop else 0.92)
     largest_turn = np.radians(LARGEST_TURN_DEG) * np.sqrt(pace) * (0.3 if backdrop else 1)
     return Layer(
-        texture=np.asarray(cv2.transform(scene, light)),
-        cover=None if backdrop else _random_cover(len(scene), random),
+        texture=texture,
+        cover=None if backdrop else _random_cover(texture.shape[1], random),
         centre=complex(1, 1) * side / 2 if backdrop else complex(*random.uniform(0, side, 2)),
         velocity=complex(moving * FASTEST_PX * pace * random.random() * np.exp(2j * np.pi * random.random())),
         spin=moving * complex(sometimes(0.4, 0.04 * pace), sometimes(0.6, largest_turn / 2)),
@@ -92,13 +104,15 @@ def _random_layer(bank: Floats, side: int, pace: float, random: np.random.Genera
     )
 
 
-def random_clip(bank: Floats, side: int, time: float, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Grey Stokes frames (3, side, side, 3) and velocities (3, side, side, 2), at times 0, 1 and `time`."""
-    pace = log_uniform(random, 0.1, 1)
-    layers = [_random_layer(bank, side, pace, random, backdrop=index == 0) for index in range(random.integers(2, 5))]
-    frames = np.zeros((3, side, side, 3), np.float32)
-    velocities = np.zeros((3, side, side), np.complex64)
-    for frame, velocity, moment in zip(frames, velocities, (0, 1, time), strict=True):
+def random_clip(
+    texture: Callable[[], Floats], side: int, times: Sequence[float], random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Stokes frames (times, side, side, colour, 3) and velocities (times, side, side, 2). The ends are at 0 and 1."""
+    pace, count = log_uniform(random, 0.1, 1), random.integers(2, 5)
+    layers = [_random_layer(texture(), side, pace, random, backdrop=index == 0) for index in range(count)]
+    frames = np.zeros((len(times), len(layers[0].texture), side, side, 3), np.float32)
+    velocities = np.zeros((len(times), side, side), np.complex64)
+    for frame, velocity, moment in zip(frames, velocities, times, strict=True):
         for layer in layers:
             layer.draw(moment, frame, velocity)
-    return frames, velocities[..., None].view(np.float32)
+    return np.ascontiguousarray(np.moveaxis(frames, 1, 3)), velocities[..., None].view(np.float32)

@@ -21,6 +21,9 @@ class Emphasis(NamedTuple):
     aop: float
 
 
+STILL = Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=2.5)
+
+
 def _log_mean_square(error: Tensor, floor: float) -> Tensor:
     """Per sample, like decibels, so that noisy crops do not drown clean ones."""
     return (error.square().flatten(1).mean(dim=1) + floor**2).log().mean()

@@ -1,0 +1,52 @@
+"""The last step of PolarAPP's two tasks, at the frame's own size.
+
+A task's network looks at a small copy of the frame, and gives a few smooth maps. These formulas turn the maps and
+each pixel's Stokes values into the result. They are plain arithmetic, so that NumPy and PyTorch share them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+DARKEST_S0 = 0.004
+FAINTEST_DOLP = 0.02
+COARSEST_CELL = 16  # of the networks, in pixels of the small copy
+
+Planes = Sequence[Any]
+
+
+def _normal(stokes: Any, maps: Planes) -> Planes:
+    """The AoP gives the normal's azimuth up to quarter turns, and the maps' rough normal says which is meant."""
+    x, y, z, diffuse, steepening = maps
+    s0, s1, s2 = (stokes[..., 0, part] + stokes[..., 1, part] + stokes[..., 2, part] for part in range(3))
+    s0 = abs(s0) + 3 * DARKEST_S0
+    polarized = (s1 * s1 + s2 * s2 + (FAINTEST_DOLP * s0) ** 2) ** 0.5
+    cos, sin = diffuse * s1 / polarized, diffuse * s2 / polarized
+    # Adding a vector's mirror image in the AoP's axis leaves its part along that axis. Subtracting leaves the other.
+    x, y = x + cos * x + sin * y, y + sin * x - cos * y
+    z = z / (1 + steepening * (polarized / s0) ** 0.5)
+    length = (x * x + y * y + z * z) ** 0.5
+    return x / length, y / length, z / length
+
+
+def _transmission(stokes: Any, maps: Planes) -> Planes:
+    """A polarizer that can be stronger than a real one, and so cancels a reflection that is only partly polarized."""
+    return [sum(maps[part] * stokes[..., color, part] for part in range(3)) / 2 for color in range(3)]
+
+
+@dataclass(frozen=True)
+class Task:
+    maps: int
+    planes: Callable[[Any, Planes], Planes]
+    """From (..., 3, 3) Stokes values and the maps, the three planes of the result."""
+
+
+TASKS = {"normals": Task(5, _normal), "transmission": Task(3, _transmission)}
+
+
+def working_shape(shape: Sequence[int], side: int) -> tuple[int, int]:
+    """The size of the small copy: about `side` squared pixels, whatever the frame's size."""
+    zoom = side / math.sqrt(shape[0] * shape[1])
+    height, width = (COARSEST_CELL * max(2, round(length * zoom / COARSEST_CELL)) for length in shape[:2])
+    return height, width

@@ -1,0 +1,48 @@
+"""Runs a task's network on a small copy of a frame, and applies its maps at the frame's own size."""
+
+import cv2
+import numpy as np
+
+from polarcam.core.bands import in_bands
+from polarcam.core.estimates import TASKS, working_shape
+from polarcam.core.resampling import resized
+from polarcam.core.stokes import Floats
+from polarcam.engines.network import Runner
+from polarcam.models.architectures import TaskUnet
+
+BAND_PIXELS = 30_000  # whose temporary planes stay in the cache
+
+
+class Estimator:
+    """Used and closed by the thread that opened it. It serves frames of one working shape."""
+
+    def __init__(self, runner: Runner, architecture: TaskUnet) -> None:
+        self._runner, self._architecture = runner, architecture
+
+    def maps(self, stokes: Floats) -> Floats:
+        small = resized(stokes, working_shape(stokes.shape, self._architecture.working_side))
+        colors = self._runner.upload(np.ascontiguousarray(np.broadcast_to(small, (1, *small.shape[:2], 3, 3))))
+        return self._runner.download(self._runner.run("estimate", {"small": colors})["maps"])()[0]
+
+    def __call__(self, stokes: Floats) -> Floats:
+        """(H, W, 3) normals, or the (H, W, colour) transmitted I."""
+        task, (height, width, colors) = self._architecture.task, stokes.shape[:3]
+        maps = self.maps(stokes)
+        wide = np.stack([cv2.resize(each, (width, len(each))) for each in maps])
+        places = ((np.arange(height, dtype=np.float32) + 0.5) * wide.shape[1] / height - 0.5).clip(0, wide.shape[1] - 1)
+        upper = np.minimum(places.astype(int), wide.shape[1] - 2)
+        shares, slopes = (places - upper).astype(np.float32)[:, None], np.diff(wide, axis=1)
+        result = np.empty((height, width, 3 if task == "normals" else colors), np.float32)
+        stokes, step = np.broadcast_to(stokes, (height, width, 3, 3)), 1 + BAND_PIXELS // width
+
+        def work(start: int, stop: int) -> None:
+            for band in (slice(top, min(top + step, stop)) for top in range(start, stop, step)):
+                planes = TASKS[task].planes(stokes[band], wide[:, upper[band]] + shares[band] * slopes[:, upper[band]])
+                for index in range(result.shape[2]):
+                    result[band, :, index] = planes[index] if task == "normals" else np.maximum(planes[index], 0)
+
+        in_bands(work, height, stokes.size)
+        return result
+
+    def close(self) -> None:
+        self._runner.close()

@@ -1,0 +1,43 @@
+"""Cuts an output frame into overlapping tiles of one size, since back ends compile for one size."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from polarcam.core.mosaic import TILE
+from polarcam.core.steering import CELL_PX
+from polarcam.core.stokes import Floats
+
+
+@dataclass(frozen=True)
+class Span:
+    """A tile along one axis."""
+
+    sensor: slice
+    """What it reads. It starts on a whole cell, so that all tiles agree on the networks' coarse grids."""
+    coordinates: Floats
+    """Of the pixels that it makes, within what it reads."""
+    kept: slice
+    """Those that are far enough from its edges."""
+    output: slice
+    """Where they go."""
+
+
+def spans(coordinates: Floats, scale: float, length: int, side: int, margin: int) -> list[Span]:
+    """`coordinates` are the output's, on an axis of `length` sensor pixels. `side` and `margin` are in those too."""
+    total = len(coordinates) + -len(coordinates) % TILE
+    coordinates = np.append(coordinates, coordinates[-1] + np.arange(1, TILE, dtype=np.float32) / np.float32(scale))
+    count = TILE * int((side - 2 * CELL_PX) * scale / TILE)
+    if side >= length or count >= total:
+        side, count = length, total
+    rim = TILE * math.ceil(margin * scale / TILE)
+    found, done, wanted = [], 0, len(coordinates) - TILE + 1
+    while done < wanted:
+        start = min(max(done - rim, 0), total - count)
+        stop = wanted if start + count == total else start + count - rim
+        origin = min(max(CELL_PX * math.floor(coordinates[start] / CELL_PX), 0), length - side)
+        own = coordinates[start : start + count] - np.float32(origin)
+        found.append(Span(slice(origin, origin + side), own, slice(done - start, stop - start), slice(done, stop)))
+        done = stop
+    return found

@@ -1,0 +1,57 @@
+"""Builds, loads and cuts up any kind of network."""
+
+from collections.abc import Callable
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from polarcam.core.errors import InputError
+from polarcam.models.architectures import Architecture, Live, PolarVsr, Restormer, TaskUnet
+from polarcam.models.files import ModelFiles
+from polarcam.models.graph import Graph
+from polarcam.models.layers import Trunk
+from polarcam.models.live import graphs as live_graphs
+from polarcam.models.live.network import LiveNetwork
+from polarcam.models.polarapp import restormer, task_network
+from polarcam.models.polarvsr import graphs as polarvsr_graphs
+from polarcam.models.polarvsr.network import PolarVsrNetwork
+
+# Each network, and the module that holds its graphs.
+NETWORKS: dict[type, tuple[Callable[[Any], nn.Module], Any]] = {
+    Live: (LiveNetwork, live_graphs),
+    PolarVsr: (PolarVsrNetwork, polarvsr_graphs),
+    Restormer: (restormer.RestormerNetwork, restormer),
+    TaskUnet: (task_network.TaskNetwork, task_network),
+}
+
+
+def build(architecture: Architecture) -> Any:
+    return NETWORKS[type(architecture)][0](architecture)
+
+
+def load(model: ModelFiles) -> Any:
+    network = build(model.architecture)
+    try:
+        network.load_state_dict(load_file(model.weights))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(f"{model.weights} is missing, damaged, or of another network. Restore it.") from error
+    return network.eval()
+
+
+def save_weights(network: nn.Module, model: ModelFiles) -> None:
+    model.weights.write_bytes(save({name: weight.cpu().contiguous() for name, weight in network.state_dict().items()}))
+
+
+def with_half_trunks(network: nn.Module) -> nn.Module:
+    """Base estimates, sampling grids and Stokes sums stay in float32."""
+    for module in network.modules():
+        if isinstance(module, Trunk):
+            module.half()
+    return network
+
+
+def graphs(network: nn.Module, architecture: Architecture) -> dict[str, Graph[Any]]:
+    module = NETWORKS[type(architecture)][1]
+    return {name: getattr(module, name.capitalize())(network).eval() for name in architecture.graphs}

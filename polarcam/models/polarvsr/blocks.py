@@ -1,0 +1,31 @@
+"""The convolution stacks that PolarVSR's modules are made of."""
+
+from torch import nn
+
+from polarcam.models.layers import PlainTrunk, ResidualBlock, conv, silent
+
+LEAK = 0.1
+
+
+def activated(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, padding=1), nn.LeakyReLU(LEAK))
+
+
+def residual_blocks(width: int, count: int) -> list[nn.Module]:
+    """Each starts near the identity, so that forty in a row can train."""
+    blocks: list[nn.Module] = []
+    for _ in range(count):
+        blocks.append(block := ResidualBlock(width))
+        block.second.weight.data *= 0.1
+    return blocks
+
+
+def encoder(inputs: int, width: int, blocks: int) -> PlainTrunk:
+    return PlainTrunk(activated(inputs, width), *residual_blocks(width, blocks))
+
+
+def regressor(inputs: int, width: int, blocks: int, outputs: int) -> PlainTrunk:
+    """Gives zero until it is trained."""
+    return PlainTrunk(
+        activated(inputs, width), *residual_blocks(width, blocks), silent(conv(width, outputs, 1, bias=True))
+    )

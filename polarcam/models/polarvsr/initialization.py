@@ -1,0 +1,49 @@
+"""Section III-C: the half-size image of twelve planes, and what Eqs. 2 and 3 make of it.
+
+Planes are angle-major: red, green and blue behind 0 degrees, then 45, 90 and 135.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE
+from polarcam.core.stokes import STOKES_FROM_ANGLES
+from polarcam.models.layers import constant
+
+PLANES = 12
+PLANE_OF_SITE = (3 * ANGLE_INDEX + COLOR_INDEX["color"]).ravel()
+STOKES_FROM_PLANES = np.einsum("pa,cd->cpad", STOKES_FROM_ANGLES, np.eye(3)).reshape(9, PLANES, 1, 1)
+_SQUARE, _CROSS = np.outer([1, 2, 1], [1, 2, 1]) / 4, np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]) / 4
+# Keeps the AoP's gradient finite. It is about the noise of S1 and S2.
+FAINTEST_POLARIZATION = 2e-3
+DARKEST_S0 = 0.02
+
+
+def half_size_planes(mosaic: Tensor) -> Tensor:
+    """(N, 1, H, W) to (N, 12, H / 2, W / 2): each angle's Bayer image, interpolated with no alignment, as published."""
+    picks = np.zeros((PLANES, 2, 2, TILE * TILE))
+    for site, plane in enumerate(PLANE_OF_SITE):
+        picks[plane, site // TILE // 2, site % TILE // 2, site] = 1
+    packed = functional.pixel_unshuffle(mosaic, TILE)
+    sparse = functional.pixel_shuffle(functional.conv2d(packed, constant(picks.reshape(48, 16, 1, 1), mosaic)), 2)
+    kernels = constant([[_SQUARE], [_CROSS], [_SQUARE]] * 4, mosaic)
+    return functional.conv2d(functional.pad(sparse, (1, 1, 1, 1), mode="reflect"), kernels, groups=PLANES)
+
+
+def to_stokes(planes: Tensor) -> Tensor:
+    """Eq. 3: twelve planes to nine, each colour's S0, S1 and S2."""
+    return functional.conv2d(planes, constant(STOKES_FROM_PLANES, planes))
+
+
+def polarization(stokes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Eq. 2, of nine planes: each colour's cos 2 AoP, sin 2 AoP and DoLP. All three fade to 0 in unpolarized light."""
+    s0, s1, s2 = stokes[:, 0::3], stokes[:, 1::3], stokes[:, 2::3]
+    square = s1 * s1 + s2 * s2
+    strength = (square + FAINTEST_POLARIZATION**2).sqrt()
+    return s1 / strength, s2 / strength, square / strength / s0.clamp(min=DARKEST_S0)
+
+
+def polarization_planes(planes: Tensor) -> Tensor:
+    return torch.cat(polarization(to_stokes(planes)), dim=1)

@@ -1,0 +1,42 @@
+"""What TensorBoard shows of a run."""
+
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from polarcam.core.colormaps import Colors, srgb
+from polarcam.core.frames import Layout, PolarFrame, RawFrame
+from polarcam.core.pictures import pictures
+from polarcam.core.stokes import Floats
+from polarcam.training.course import Outcome
+
+SHOWN_SAMPLES = 4
+
+
+def _painted(sample: Floats) -> Colors:
+    if sample.ndim == 3:
+        return srgb(sample)
+    unmarked = np.zeros(sample.shape[:3], np.uint8)
+    frame = PolarFrame(sample, lambda: unmarked, RawFrame(unmarked[..., 0], Layout()), "", 0)
+    return np.vstack(list(pictures(frame, ("intensity", "dolp", "aop")).values()))[..., :3]
+
+
+class Board(SummaryWriter):
+    def __init__(self, folder: Path, stage: str, first_step: int) -> None:
+        # A killed run may have logged steps that it now takes again.
+        super().__init__(str(folder / "tensorboard" / stage), purge_step=first_step + 1)
+
+    def add_losses(self, group: str, losses: dict[str, float], step: int) -> None:
+        for name, value in (losses | {"total": sum(losses.values())}).items():
+            self.add_scalar(f"{group}/{name}", value, step)
+
+    def add_pictures(self, outcome: Outcome, step: int) -> None:
+        """Each estimate beside its truth."""
+
+        def shown(samples: Tensor) -> list[Colors]:
+            return [_painted(np.ascontiguousarray(each)) for each in samples[:SHOWN_SAMPLES].detach().cpu().numpy()]
+
+        pairs = zip(shown(outcome.estimate), shown(outcome.truth), strict=True)
+        self.add_image("estimate and truth", np.hstack([np.hstack(pair) for pair in pairs]), step, dataformats="HWC")

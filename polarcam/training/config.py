@@ -1,0 +1,169 @@
+"""A training run's settings: a preset, then the user's TOML file, then the command's flags."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from polarcam.core.errors import InputError
+from polarcam.models.architectures import PolarVsr
+from polarcam.models.files import SHIPPED_MODELS, find_model
+
+PRESETS = Path(__file__).parent / "presets"
+PROCEDURAL = "procedural"
+MOST_CONFIG_BYTES = 1_000_000
+
+Count = Annotated[int, Meta(ge=1)]
+Weight = Annotated[float, Meta(ge=0)]
+Built = TypeVar("Built")
+
+
+class StageSettings(Struct, forbid_unknown_fields=True):
+    steps: Annotated[int, Meta(ge=0)]
+    batch: Count
+    """For each process."""
+    crop: Annotated[int, Meta(ge=32, le=2048, multiple_of=32)]
+    learning_rate: Annotated[float, Meta(gt=0, le=1)]
+    scales: Annotated[list[Literal[1, 2, 4]], Meta(min_length=1)] = field(default_factory=lambda: [1])
+    """PolarVSR's m."""
+
+
+class DataSettings(Struct, forbid_unknown_fields=True):
+    train: Annotated[list[str], Meta(min_length=1)] = field(default_factory=lambda: [PROCEDURAL])
+    validation: list[str] = []
+    textures: str | None = None
+    scenes: Count = 3000
+    denoiser: Literal["guided", "gaussian", "pca", "bm3d", "none"] = "guided"
+    aligned: bool = True
+    downsampling: Literal["bicubic", "area"] = "bicubic"
+    files: dict[str, Any] = {}
+    """What bare files cannot say about themselves."""
+
+
+class LossSettings(Struct, forbid_unknown_fields=True):
+    flow: Weight = 0.1
+    polarization: Weight = 0.2
+    masks: bool = True
+    stokes: Weight = 0
+    task: Weight = 20
+    alignment: Weight = 100
+    equivariance: Weight = 1
+    measurement: Weight = 1
+
+
+class MetaSettings(Struct, forbid_unknown_fields=True):
+    """Each round of the joint stage first trains the feature transforms, and then the networks."""
+
+    steps: Annotated[int, Meta(ge=0)] = 200
+    joint_steps: Count = 1000
+    inner_rate: Annotated[float, Meta(gt=0)] = 5e-5
+
+
+class Config(Struct, forbid_unknown_fields=True):
+    course: Literal["live", "polarvsr", "polarapp", "adapt"]
+    stages: dict[str, StageSettings]
+    start_from: str | None = None
+    seed: Annotated[int, Meta(ge=0)] = 0
+    optimizer: Literal["muon", "adam"] = "muon"
+    mixed_precision: bool | Literal["auto"] = "auto"
+    validate_every: Count = 500
+    workers: Count = 1
+    architecture: dict[str, Any] = {}
+    restormer: dict[str, Any] | None = None
+    keep_demosaicker: bool = False
+    data: DataSettings = field(default_factory=DataSettings)
+    loss: LossSettings = field(default_factory=LossSettings)
+    meta: MetaSettings = field(default_factory=MetaSettings)
+
+    def recipe(self, stage: str) -> dict[str, Any]:
+        """All that a stage's weights depend on. Files go by name alone, so a run may move, and reveals no paths."""
+        recipe = msgspec.to_builtins(self)
+        recipe |= recipe.pop("stages")[stage]
+        for holder, key in ((recipe, "start_from"), (recipe["data"], "textures")):
+            holder[key] = holder[key] and Path(holder[key]).name
+        for key in ("train", "validation"):
+            recipe["data"][key] = [Path(each).name for each in recipe["data"][key]]
+        recipe = {key: value for key, value in recipe.items() if key not in ("validate_every", "workers")}
+        return dict(msgspec.json.decode(msgspec.json.encode(recipe)))
+
+
+def checked(values: dict[str, Any], kind: type[Built], section: str) -> Built:
+    """A dataclass from one of the config's tables."""
+    known = list(kind.__dataclass_fields__)  # type: ignore[attr-defined]
+    if unknown := set(values) - set(known):
+        raise InputError(f"[{section}] has no setting '{min(unknown)}'. It has {', '.join(known)}.")
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"A setting in [{section}] is wrong: {error}.") from error
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key, value in over.items() if isinstance(value, dict) and isinstance(under.get(key), dict)}
+    return under | over | {key: _merged(under[key], over[key]) for key in both}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"'{path}' is neither a file nor a preset. The presets are {', '.join(preset_names())}.")
+    if path.stat().st_size > MOST_CONFIG_BYTES:
+        raise InputError(f"{path} is over {MOST_CONFIG_BYTES // 10**6} MB, so it is no config.")
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return dict(msgspec.toml.decode(text))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not Unicode text. Save it as UTF-8.") from error
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Put Windows paths in single quotes.") from error
+
+
+def _beside(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
+    """A file's paths start from its own folder."""
+
+    def placed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [placed(each) for each in value]
+        is_path = isinstance(value, str) and value not in (PROCEDURAL, *SHIPPED_MODELS)
+        return str(folder / Path(value).expanduser()) if is_path else value
+
+    for holder, keys in ((values, ["start_from"]), (values.get("data"), ["train", "validation", "textures"])):
+        if isinstance(holder, dict):
+            holder.update({key: placed(holder[key]) for key in keys if key in holder})
+    return values
+
+
+def _preset_of(model: str) -> str:
+    architecture = find_model(model).architecture
+    if isinstance(architecture, PolarVsr):
+        return "studio" if architecture.base == "live" else "paper"
+    return "live"
+
+
+def load_config(name: str | None, flags: dict[str, Any], steps: int | None = None) -> Config:
+    """`name` is a preset or a file. Without one, the preset is that of the model to start from, or `live`."""
+    own: dict[str, Any] = {} if name is None else {"preset": name}
+    if name is not None and name not in preset_names():
+        own = _beside(Path(name).parent, _read(Path(name)))
+    own = _merged(own, flags)
+    start = own.get("start_from")
+    preset = own.pop("preset", None) or (_preset_of(str(start)) if start else "live")
+    if preset not in preset_names():
+        raise InputError(f"'{preset}' is not a preset. Use {', '.join(preset_names())}.")
+    values = _read(PRESETS / f"{preset}.toml")
+    stages, fine_tuning = list(values["stages"]), values.pop("fine_tuning", {})
+    values = _merged(_merged(values, fine_tuning if start else {}), own)
+    if isinstance(values["stages"], dict) and (unknown := set(values["stages"]) - set(stages)):
+        raise InputError(f"The preset {preset} has no stage '{min(unknown)}'. It has {', '.join(stages)}.")
+    try:
+        config = msgspec.convert(values, Config)
+    except msgspec.ValidationError as error:
+        raise InputError(f"A setting of {name or preset} is wrong: {error}.") from error
+    for settings in config.stages.values():
+        settings.steps = steps if steps and settings.steps else settings.steps
+    return config

@@ -1,0 +1,37 @@
+"""PolarVSR's section IV-C: proxy truth from a raw frame, and the shrinking that comes before the imaging operator."""
+
+import numpy as np
+from PIL import Image
+
+from polarcam.core.frames import RawFrame
+from polarcam.core.mosaic import TILE, stokes_from_sites
+from polarcam.core.resampling import resized
+from polarcam.core.stokes import Floats
+from polarcam.engines.engine import Job, normalized
+from polarcam.engines.linear import LinearEngine
+
+
+def proxy_truth(raw: RawFrame, *, aligned: bool = True) -> Floats:
+    """Stokes values with one pixel for each whole tile. The raw frame must start on a tile.
+
+    As published, each site stands for its tile. That paints false polarization on every edge, so by default all sites
+    are first brought to the tile's centre.
+    """
+    rows, columns = np.floor_divide(raw.mosaic.shape, TILE)
+    if aligned:
+        engine = LinearEngine(Job.of(raw, 1 / TILE, interpolating=False))
+        return engine.still(engine.encode(raw))[:rows, :columns]
+    tiles = normalized(raw.mosaic[: TILE * rows, : TILE * columns], raw.layout).reshape(rows, TILE, columns, TILE)
+    sites = tiles.swapaxes(1, 2).reshape(rows, columns, -1)
+    return (sites @ stokes_from_sites("color").T.astype(np.float32)).reshape(rows, columns, 3, 3)
+
+
+def shrunk(stokes: Floats, side: tuple[int, int], method: str) -> Floats:
+    """(H, W, colour, 3) values at these (rows, columns): by antialiased `bicubic`, or by `area` as larger pixels do."""
+    if method == "area" or stokes.shape[:2] == side:
+        return resized(stokes, side)
+    planes = np.moveaxis(stokes.reshape(*stokes.shape[:2], -1), 2, 0)
+    small = [
+        Image.fromarray(np.ascontiguousarray(each)).resize(side[::-1], Image.Resampling.BICUBIC) for each in planes
+    ]
+    return np.dstack([np.asarray(each) for each in small]).reshape(*side, *stokes.shape[2:])

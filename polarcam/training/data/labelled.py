@@ -1,0 +1,107 @@
+"""Scenes with a task's truth: procedural ones, and users' four-angle folders."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.capture.clip import Hints
+from polarcam.capture.files.angle_sets import AngleSets, find_angle_sets
+from polarcam.capture.files.images import named_failures, open_pages
+from polarcam.capture.files.levels import find_levels
+from polarcam.capture.files.sequence import image_files
+from polarcam.core import stokes
+from polarcam.core.errors import InputError
+from polarcam.core.stokes import Floats
+
+LABEL_WORDS = {"normals": ("normal", "normals"), "transmission": ("transmission", "gt")}
+NO_ANGLE = re.compile(r"(^|[^a-z])(normals?|transmission|gt|masks?|rgb)([^a-z]|$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    stokes: Floats
+    label: Floats
+    """(H, W, 3): unit normals, or the transmitted light's I."""
+    known: NDArray[np.bool_]
+    """Where the label holds."""
+
+
+class LabelledScenes(Protocol):
+    is_noisy: bool
+
+    def draw(self, random: np.random.Generator) -> Labelled: ...
+
+
+def _pixels(path: Path) -> NDArray[np.generic]:
+    with open_pages(path, Hints()) as pages, named_failures(path):
+        pixels = np.atleast_3d(pages.read(0))
+    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
+
+
+def _companion(angles: Sequence[Path], words: Sequence[str]) -> Path | None:
+    """The file that goes with a four-angle set, in the layouts that public data sets have."""
+    first, second = angles[:2]
+    for word in words:
+        if first.parent == second.parent:
+            shared = re.sub(r"(pol)?0+$", "", first.stem)
+            places = [first.with_stem(shared + word)]
+            if first.parent.parent.name == "input":  # PolaRGB: one truth for all shots of a scene
+                places += sorted((first.parents[2] / word / first.parent.name).glob("*rgb.*"))[:1]
+        else:
+            places = [first.parents[1] / word / first.name]
+        for place in places:
+            if found := image_files([each for each in place.parent.glob("*") if each.stem == place.stem]):
+                return found[0]
+    return None
+
+
+class LabelledFolder:
+    is_noisy = True
+
+    def __init__(self, sets: list[list[Path]], task: str, hints: Hints) -> None:
+        self.sets, self._task, self._hints = sets, task, hints
+        self._labels = [_companion(angles, LABEL_WORDS[task]) for angles in sets]
+        for angles, label in zip(sets, self._labels, strict=True):
+            if label is None:
+                word = LABEL_WORDS[task][0]
+                raise InputError(f"{angles[0]} has no {task}. Put them beside it, named with '{word}' for the angle.")
+        self._angles = AngleSets(sets, hints)
+        samples = [self._angles.planes(index)[..., 1] for index in {0, len(sets) // 2, len(sets) - 1}]
+        self._white = find_levels(samples, hints.bits, sets[0][0]).white
+
+    def __len__(self) -> int:
+        return len(self.sets)
+
+    def __getitem__(self, index: int) -> Labelled:
+        planes, path = self._angles.planes(index), self._labels[index]
+        assert path
+        scene = stokes.from_angles(np.moveaxis(planes, 0, -1).astype(np.float32) / self._white)
+        mask = _companion(self.sets[index], ("mask", "masks"))
+        label, known = _pixels(path), _pixels(mask).any(axis=2) if mask else np.ones(scene.shape[:2], bool)
+        if not label.shape[:2] == known.shape == scene.shape[:2]:
+            raise InputError(f"{path} or its mask differs in size from {self.sets[index][0]}.")
+        full = np.iinfo(label.dtype).max if label.dtype.kind == "u" else 1  # type: ignore[type-var]
+        if self._task == "transmission":
+            return Labelled(
+                scene, label.astype(np.float32) / (self._white if label.dtype == planes.dtype else full), known
+            )
+        normals = label.astype(np.float32) * (2 / full) - 1 if label.dtype.kind == "u" else label.astype(np.float32)
+        length = np.linalg.norm(normals, axis=2, keepdims=True)
+        return Labelled(scene, normals / np.maximum(length, 1e-6), known & (np.abs(length[..., 0] - 1) < 0.2))
+
+    def draw(self, random: np.random.Generator) -> Labelled:
+        return self[int(random.integers(len(self)))]
+
+
+def find_labelled_sets(folder: Path, hints: Hints) -> list[list[Path]]:
+    images = [
+        each for each in image_files(list(folder.rglob("*"))) if not NO_ANGLE.search(str(each.relative_to(folder)))
+    ]
+    if not (sets := find_angle_sets(images, folder, hints)):
+        raise InputError(f"{folder} holds no four-angle sets. Name each scene's files 0, 45, 90 and 135.")
+    return sorted(sets)

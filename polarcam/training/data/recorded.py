@@ -1,0 +1,109 @@
+"""Footage from a user's recordings, mosaic folders and four-angle sets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from polarcam.capture.clip import Clip
+from polarcam.capture.files.angle_sets import AngleSets
+from polarcam.capture.files.bare import BareClip
+from polarcam.core import mosaic, stokes
+from polarcam.core.correction import correction_of
+from polarcam.core.errors import DamagedFrameError, InputError
+from polarcam.core.frames import RawFrame
+from polarcam.core.mosaic import TILE
+from polarcam.core.stokes import Floats
+from polarcam.engines.flow import dis_flow, flow_picture
+from polarcam.training.data.augmentation import Symmetry, random_window
+from polarcam.training.data.degradation import proxy_truth
+from polarcam.training.data.denoisers import denoised
+from polarcam.training.data.footage import WIDEST_GAP, Shot
+
+SMALLEST_SIDE = 32  # of the truth
+LEAST_LIKENESS = 0.5  # between the frames of one shot
+TRIES = 20
+
+
+def angle_sets(clip: Clip) -> AngleSets | None:
+    return clip.stack if isinstance(clip, BareClip) and isinstance(clip.stack, AngleSets) else None
+
+
+def on_whole_tiles(raw: RawFrame) -> RawFrame:
+    """Calibrated, and without the rows and columns before its first whole tile."""
+    raw = correction_of(raw.calibration).apply(raw) if raw.calibration and raw.calibration.maps is not None else raw
+    top, left = (-each % TILE for each in raw.layout.phase)
+    return replace(raw, mosaic=raw.mosaic[top:, left:], layout=replace(raw.layout, origin=(0, 0)), calibration=None)
+
+
+def is_one_shot(raws: Sequence[RawFrame]) -> bool:
+    """False across a cut, a change of settings, or a folder of unrelated pictures."""
+    if len({(raw.layout, raw.exposure_us, raw.gain_db, raw.mosaic.shape) for raw in raws}) > 1:
+        return False
+    coarse = [raw.mosaic[:: 4 * TILE, :: 4 * TILE].ravel().astype(np.float32) for raw in (raws[0], raws[-1])]
+    first, last = (each - each.mean() for each in coarse)
+    alike = first @ last >= LEAST_LIKENESS * np.linalg.norm(first) * np.linalg.norm(last)
+    return bool(alike) and all(one.timestamp_ns < other.timestamp_ns for one, other in pairwise(raws))
+
+
+class RecordedFootage:
+    """One scene. A mosaic gives proxy truth of a quarter its size, and a four-angle set is truth as it is."""
+
+    def __init__(self, clip: Clip, indices: range, denoiser: str, *, aligned: bool) -> None:
+        self.clip, self.indices, self._denoiser, self._aligned = clip, indices, denoiser, aligned
+        self._sets, first = angle_sets(clip), clip.first_readable()
+        if first.layout.sensor != "color":
+            raise InputError(f"{clip.path} is from the mono sensor. The networks are for the colour sensor.")
+        if min(first.mosaic.shape) < (least := SMALLEST_SIDE * (1 if self._sets else TILE) + TILE):
+            raise InputError(f"{clip.path} is too small to learn from. It needs {least} x {least} pixels.")
+
+    def truth(self, raw: RawFrame) -> Floats:
+        """Not yet denoised."""
+        if not self._sets:
+            return proxy_truth(on_whole_tiles(raw), aligned=self._aligned)
+        planes = np.moveaxis(self._sets.planes(raw.frame_id), 0, -1).astype(np.float32) - raw.layout.black_level
+        return stokes.from_angles(planes / np.float32(raw.layout.white_level - raw.layout.black_level))
+
+    def raws(self, offsets: Sequence[int], random: np.random.Generator) -> list[RawFrame]:
+        """Frames at these offsets from a random one. Damaged frames are passed over."""
+        for _ in range(TRIES):
+            start = self.indices[random.integers(len(self.indices) - offsets[-1])]
+            try:
+                return [self.clip[start + offset] for offset in offsets]
+            except DamagedFrameError:
+                continue
+        raise InputError(f"{self.clip.path} is too damaged to learn from. `polarcam repair` keeps its sound frames.")
+
+    def _cropped(self, raws: Sequence[RawFrame], side: int, random: np.random.Generator) -> Floats:
+        truths = [self.truth(raw) for raw in raws]
+        window = random_window(truths[0].shape, side, random)
+        return Symmetry.random(random).stokes(np.stack([truth[window] for truth in truths]))
+
+    def still(self, side: int, random: np.random.Generator) -> Floats:
+        return np.asarray(self._cropped(self.raws([0], random), side, random)[0])
+
+    def shot(self, side: int, random: np.random.Generator) -> Shot:
+        if len(self.indices) > 2:
+            gap = int(random.integers(2, min(WIDEST_GAP + 1, len(self.indices))))
+            step = int(random.integers(1, gap))
+            offsets = sorted({0, step - 1, step, gap})
+            if is_one_shot(raws := self.raws(offsets, random)):
+                raws = [raws[offsets.index(each)] for each in (0, gap, step, step - 1)]
+                start, stop, target = (raw.timestamp_ns for raw in raws[:3])  # lost frames keep their time
+                return Shot(self._cropped(raws, side, random), (target - start) / (stop - start))
+        return Shot.of_still(self.still(side, random))
+
+    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, Floats, float]:
+        shot = self.shot(side, random)
+        first, second, target = (flow_picture(frame, shot.frames[2]) for frame in shot.frames[:3])
+        between = dis_flow(target, second) - dis_flow(target, first)
+        velocities = np.stack([dis_flow(first, second), -dis_flow(second, first), between])
+        return shot.frames[:3].mean(axis=3, keepdims=True), velocities, shot.time or 0.5
+
+    def target(self, scene: Floats) -> Floats:
+        return denoised(scene, self._denoiser)
+
+    def sensed(self, scenes: Floats, random: np.random.Generator) -> Floats:
+        """They hold the camera's own noise already."""
+        return mosaic.sample(scenes)

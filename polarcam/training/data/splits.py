@@ -1,0 +1,123 @@
+"""Opens a run's data, and keeps whole scenes apart for validation: frames of one scene are too alike to split."""
+
+import glob
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from polarcam.capture.clip import Hints
+from polarcam.capture.files.video import CONTAINERS
+from polarcam.capture.inputs import open_clip
+from polarcam.core.errors import InputError
+from polarcam.models.architectures import TaskUnet
+from polarcam.training.config import PROCEDURAL, Config, DataSettings, checked
+from polarcam.training.data.footage import Footage, ProceduralFootage
+from polarcam.training.data.labelled import LabelledFolder, LabelledScenes, find_labelled_sets
+from polarcam.training.data.recorded import RecordedFootage, angle_sets, is_one_shot
+from polarcam.training.data.scenes import scene_bank
+from polarcam.training.data.shading import surface_bank
+from polarcam.training.data.task_scenes import Panes, Shapes
+from polarcam.training.data.textures import load_photos
+
+log = logging.getLogger(__name__)
+
+HELD_OUT_SHARE = 0.15
+VALIDATION_SCENES, VALIDATION_SEED = 16, 2**31
+Scene = TypeVar("Scene")
+
+
+def _inputs(name: str) -> list[Path]:
+    """A folder of recordings or of mosaic folders holds many scenes, and so does a pattern that matches such."""
+    path = Path(name)
+    found = sorted(path.iterdir()) if path.is_dir() else [] if path.exists() else sorted(map(Path, glob.glob(name)))
+    found = [each for each in found if not each.name.startswith(".")]
+    recordings = [each for each in found if each.suffix.lower() in (".mcap", *CONTAINERS)]
+    folders = [each for each in found if each.is_dir()]
+    return recordings or (folders if len(folders) == len(found) and not _are_angles(folders) else []) or [path]
+
+
+def _are_angles(folders: Sequence[Path]) -> bool:
+    return any(folder.name.endswith("135") for folder in folders)
+
+
+def recorded_scenes(name: str, data: DataSettings) -> list[RecordedFootage]:
+    scenes = []
+    for path in _inputs(name):
+        clip = open_clip(path, checked(data.files, Hints, "data.files"))
+        clip.use_calibration(clip.stored_calibration())
+        whole = range(len(clip))
+        unrelated = angle_sets(clip) and len(clip) > 1 and not is_one_shot(clip[:2])
+        parts = [whole[index : index + 1] for index in whole] if unrelated else [whole]
+        scenes += [RecordedFootage(clip, part, data.denoiser, aligned=data.aligned) for part in parts]
+    return scenes
+
+
+def _split(
+    data: DataSettings, scenes_of: Callable[[str], Sequence[Scene]], files_of: Callable[[Scene], Sequence[Path]]
+) -> tuple[list[Scene], list[Scene]]:
+    """Of the user's own scenes."""
+    train, validation = (
+        [scene for name in names if name != PROCEDURAL for scene in scenes_of(name)]
+        for names in (data.train, data.validation)
+    )
+    seen, held = ({path.resolve() for scene in each for path in files_of(scene)} for each in (train, validation))
+    if seen & held:
+        raise InputError(f"{min(seen & held)} is in both data.train and data.validation. Take it out of one.")
+    if data.validation or len(train) < 2:
+        return train, validation
+    order = np.random.default_rng(0).permutation(len(train))
+    count = max(1, round(HELD_OUT_SHARE * len(train)))
+    log.info("%d of the %d scenes are held out for validation.", count, len(train))
+    return [train[index] for index in sorted(order[count:])], [train[index] for index in sorted(order[:count])]
+
+
+def recorded_splits(data: DataSettings) -> tuple[list[RecordedFootage], list[RecordedFootage]]:
+    return _split(data, lambda name: recorded_scenes(name, data), lambda scene: scene.clip.files)
+
+
+def _with_procedural(
+    config: Config, own: tuple[Sequence[Scene], Sequence[Scene]], make: Callable[[int, int], Scene]
+) -> tuple[list[Scene], list[Scene]]:
+    """Listed beside the user's scenes, procedural ones give half of the samples. They validate if nothing else does."""
+    data, (train, validation) = config.data, map(list, own)
+    if PROCEDURAL in data.train:
+        train += [make(data.scenes, config.seed)] * max(len(train), 1)
+    if PROCEDURAL in data.validation or not validation:
+        validation += [make(min(VALIDATION_SCENES, data.scenes), VALIDATION_SEED)]
+    return train, validation
+
+
+def footage_splits(config: Config) -> tuple[list[Footage], list[Footage]]:
+    own, photos = recorded_splits(config.data), load_photos(config.data.textures)
+
+    def make(count: int, seed: int) -> Footage:
+        return ProceduralFootage(scene_bank(count, photos, seed))
+
+    return _with_procedural(config, own, make)
+
+
+def labelled_splits(config: Config, network: TaskUnet) -> tuple[list[LabelledScenes], list[LabelledScenes]]:
+    hints, photos = checked(config.data.files, Hints, "data.files"), load_photos(config.data.textures)
+
+    def scenes_of(name: str) -> list[list[list[Path]]]:
+        """Shots that share a PolaRGB folder show one scene."""
+        scenes: dict[Path, list[list[Path]]] = {}
+        for angles in find_labelled_sets(Path(name), hints):
+            scenes.setdefault(angles[0].parent if angles[0].parent.parent.name == "input" else angles[0], []).append(
+                angles
+            )
+        return list(scenes.values())
+
+    def make(count: int, seed: int) -> LabelledScenes:
+        surfaces = surface_bank(count, photos, seed, network.working_side)
+        return Shapes(surfaces) if network.task == "normals" else Panes(surfaces, scene_bank(count, photos, seed))
+
+    parts = _split(config.data, scenes_of, lambda scene: [angles[0] for angles in scene])
+    train, validation = (
+        [LabelledFolder([angles for scene in part for angles in scene], network.task, hints)] if part else []
+        for part in parts
+    )
+    return _with_procedural(config, (train, validation), make)

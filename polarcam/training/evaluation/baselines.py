@@ -1,0 +1,30 @@
+"""What physics alone gives for the two tasks. Both are helped by the truth, so they are hard to beat unfairly."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core import optics
+from polarcam.core.fresnel import GLASS_INDEX, diffuse_dolp, specular_dolp
+from polarcam.core.polarization import dolp_and_aop
+from polarcam.core.stokes import Floats
+
+QUIETING_PX = 1
+
+
+def physical_normals(stokes: Floats, mask: NDArray[np.bool_], *, specular: bool) -> Floats:
+    """The zenith from the DoLP by Fresnel's equations, and of the AoP's two azimuths the one towards the mask's rim."""
+    dolp, aop = dolp_and_aop(np.asarray(cv2.GaussianBlur(stokes.mean(axis=2), (0, 0), QUIETING_PX)))
+    zeniths = np.linspace(0, np.arctan(GLASS_INDEX) if specular else 1.55, 256)
+    zenith = np.interp(dolp, (specular_dolp if specular else diffuse_dolp)(np.cos(zeniths), GLASS_INDEX), zeniths)
+    azimuth = aop + specular * np.pi / 2
+    inside = cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
+    down, right = np.gradient(cv2.GaussianBlur(inside, (0, 0), len(mask) / 100))
+    slope = np.sin(zenith) * np.where(np.sin(azimuth) * down > np.cos(azimuth) * right, 1, -1)
+    return np.dstack([slope * np.cos(azimuth), slope * np.sin(azimuth), np.cos(zenith)]).astype(np.float32)
+
+
+def minimum_polarizer(stokes: Floats, truth: Floats) -> Floats:
+    """The least that a polarizer passes at each pixel, times the gain that best fits the truth."""
+    least = optics.glare_removed(stokes)
+    return least * np.float32(np.sum(least * truth) / (np.sum(least * least) + 1e-12))

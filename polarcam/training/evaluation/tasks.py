@@ -1,0 +1,114 @@
+"""PolarAPP's measures for normals and reflection removal, each beside a physics-only baseline."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from polarcam.capture.clip import Hints
+from polarcam.core import mosaic
+from polarcam.core.errors import InputError
+from polarcam.core.estimates import working_shape
+from polarcam.core.frames import NORMALIZED, RawFrame
+from polarcam.core.fresnel import GLASS_INDEX
+from polarcam.core.stokes import Floats
+from polarcam.engines.engine import Job
+from polarcam.engines.selection import open_estimator
+from polarcam.models.architectures import TaskUnet
+from polarcam.models.files import find_task
+from polarcam.training.config import PROCEDURAL, DataSettings, checked
+from polarcam.training.data.labelled import Labelled, LabelledFolder, find_labelled_sets
+from polarcam.training.data.scenes import scene_bank
+from polarcam.training.data.shading import surface_bank
+from polarcam.training.data.splits import recorded_scenes
+from polarcam.training.data.task_scenes import INCIDENCE_DEG, Panes, Shapes, through_pane
+from polarcam.training.data.textures import load_photos, log_uniform
+from polarcam.training.evaluation.baselines import minimum_polarizer, physical_normals
+from polarcam.training.evaluation.metrics import Scores, mean_scores, normal_scores, picture_scores
+from polarcam.training.evaluation.scoring import TEST_SEED, Subject, photographed
+
+PROCEDURAL_SIDE = 320
+PANES_OF_A_SCENE = 3
+# The kind of scene, the scene, and its mosaic.
+Case = tuple[str, Labelled, Floats]
+
+
+def _procedural(task: str, data: DataSettings) -> Iterator[Case]:
+    photos, random = load_photos(data.textures), np.random.default_rng(TEST_SEED)
+    surfaces = surface_bank(data.scenes, photos, TEST_SEED, PROCEDURAL_SIDE)
+    if task == "normals":
+        scenes = [("all", Shapes(surfaces).scene(index, random)) for index in range(data.scenes)]
+    else:
+        panes, kinds = Panes(surfaces, scene_bank(data.scenes, photos, TEST_SEED)), ["glass"] * data.scenes
+        kinds += ["no glass"] * (data.scenes // 3)
+        scenes = [(kind, panes.mixed(random, bare=kind != "glass")) for kind in kinds]
+    return ((kind, scene, photographed(scene.stokes, random)) for kind, scene in scenes)
+
+
+def _through_glass(name: str, data: DataSettings) -> Iterator[Case]:
+    """Each scene alone, and behind panes that reflect the scenes after it."""
+    footage, random = recorded_scenes(name, data), np.random.default_rng(TEST_SEED)
+    scenes = [each.truth(each.clip[each.indices[0]]) for each in footage]
+    if len(scenes) < 2:
+        raise InputError(f"{name} holds one scene, and mixing through glass needs two.")
+    rows, columns = (min(scene.shape[axis] for scene in scenes) for axis in (0, 1))
+    scenes, everywhere = [scene[:rows, :columns] for scene in scenes], np.ones((rows, columns), bool)
+    for index, behind in enumerate(scenes):
+        yield "no glass", Labelled(behind, behind[..., 0] / 2, everywhere), mosaic.sample(behind)
+        for step in range(PANES_OF_A_SCENE):
+            before = scenes[(index + 1 + step % (len(scenes) - 1)) % len(scenes)]
+            incidence, azimuth = np.radians(random.uniform(*INCIDENCE_DEG)), random.uniform(0, 2 * np.pi)
+            normal = np.array([np.cos(azimuth), np.sin(azimuth), np.cos(incidence)], np.float32)
+            passed, reflected = through_pane(behind, before, normal, GLASS_INDEX)
+            seen = passed + reflected * (log_uniform(random, 0.2, 1) * passed[..., 0].mean() / reflected[..., 0].mean())
+            exposure = min(1, 1.6 / float(np.percentile(seen[..., 0], 99.9)))
+            yield "glass", Labelled(exposure * seen, exposure / 2 * passed[..., 0], everywhere), mosaic.sample(exposure * seen).clip(0, 1)
+
+
+def cases(task: str, data: DataSettings, *, through_glass: bool = False) -> Iterator[Case]:
+    hints = checked(data.files, Hints, "data.files")
+    for name in data.train:
+        if name == PROCEDURAL:
+            yield from _procedural(task, data)
+        elif through_glass:
+            yield from _through_glass(name, data)
+        else:
+            folder = LabelledFolder(find_labelled_sets(Path(name), hints), task, hints)
+            yield from (("all", scene := folder[index], mosaic.sample(scene.stokes)) for index in range(len(folder)))
+
+
+def _normal_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dict[str, Scores]:
+    known, truth = scene.known, scene.label[scene.known]
+    physical = [normal_scores(physical_normals(stokes, known, specular=each)[known], truth) for each in (False, True)]
+    return {
+        "network": normal_scores(estimate[known], truth),
+        "physics": min(physical, key=lambda scores: scores["mean_deg"]),
+        "facing the camera": normal_scores(np.broadcast_to(np.array([0, 0, 1.0]), truth.shape), truth),
+    }
+
+
+def _transmission_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dict[str, Scores]:
+    pictures = {"network": estimate, "physics": minimum_polarizer(stokes, scene.label), "unchanged": stokes[..., 0] / 2}
+    return {name: picture_scores(picture, scene.label) for name, picture in pictures.items()}
+
+
+def evaluate_task(subject: Subject, task: str, all_cases: Iterable[Case]) -> list[dict[str, Any]]:
+    files, cells = find_task(subject.model, task), defaultdict[tuple[str, str], list[Scores]](list)
+    assert isinstance(files.architecture, TaskUnet)
+    for kind, scene, raw in tqdm(all_cases, "Evaluating", disable=None):
+        if not scene.known.any():
+            continue
+        engine = subject.engine(Job("color", (raw.shape[0], raw.shape[1])))
+        stokes = engine.still(engine.encode(RawFrame(raw, NORMALIZED)))
+        shape = working_shape(raw.shape, files.architecture.working_side)
+        with closing(open_estimator(files, subject.backend, shape)) as estimator:
+            rows = (_normal_rows if task == "normals" else _transmission_rows)(estimator(stokes), stokes, scene)
+        for method, scores in rows.items():
+            cells[kind, method].append(scores)
+    if not cells:
+        raise InputError("The masks leave nothing to evaluate.")
+    return [{"scenes": kind, "method": method, "count": len(each)} | mean_scores(each) for (kind, method), each in cells.items()]

@@ -1,0 +1,109 @@
+"""PolarVSR's Tables II and III, for any model and data."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from polarcam.core import mosaic
+from polarcam.core.errors import DamagedFrameError, InputError
+from polarcam.core.frames import NORMALIZED, RawFrame
+from polarcam.core.mosaic import TILE
+from polarcam.core.stokes import Floats
+from polarcam.engines.engine import Job
+from polarcam.training.config import PROCEDURAL, DataSettings
+from polarcam.training.data.degradation import shrunk
+from polarcam.training.data.footage import WIDEST_GAP, ProceduralFootage
+from polarcam.training.data.recorded import RecordedFootage, is_one_shot
+from polarcam.training.data.scenes import scene_bank
+from polarcam.training.data.splits import recorded_scenes
+from polarcam.training.data.textures import load_photos
+from polarcam.training.evaluation.metrics import Scores, mean_scores, polarization_scores
+from polarcam.training.evaluation.scoring import TEST_SEED, Subject, photographed
+
+SCALES, TIME_FACTORS = (1, 2, 4), (2, 4, 8)
+PROCEDURAL_SIDE = 256
+SHOTS_OF_A_SCENE = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Up to nine frames in a row."""
+
+    frames: Sequence[Floats]
+    targets: Sequence[Floats]
+    times: Sequence[float]
+    sensed: Callable[[Floats], Floats]
+
+
+def _procedural_shots(data: DataSettings) -> Iterator[Trial]:
+    footage = ProceduralFootage(scene_bank(data.scenes, load_photos(data.textures), TEST_SEED))
+    times = [step / WIDEST_GAP for step in range(WIDEST_GAP + 1)]
+    for index in range(data.scenes):
+        frames = list(footage.clip(PROCEDURAL_SIDE, times, np.random.default_rng([TEST_SEED, index])))
+        # Seeded by the frame, so that its noise does not depend on which cells of the table are asked for.
+        yield Trial(frames, frames, times, lambda scene: photographed(scene, np.random.default_rng(scene[0, 0].view("u4"))))
+
+
+def _recorded_shots(scene: RecordedFootage) -> Iterator[Trial]:
+    runs = max(1, len(scene.indices) // (WIDEST_GAP + 1))
+    for run in np.unique(np.linspace(0, runs - 1, SHOTS_OF_A_SCENE).astype(int)):
+        try:
+            raws = [scene.clip[index] for index in scene.indices[run * (WIDEST_GAP + 1) :][: WIDEST_GAP + 1]]
+        except DamagedFrameError as error:
+            raise DamagedFrameError(f"{error} Evaluate the copy that `polarcam repair` makes.") from error
+        for part in [raws] if is_one_shot(raws) else [[raw] for raw in raws]:
+            truths = [scene.truth(raw) for raw in part]
+            rows, columns = (length - length % (TILE * max(SCALES)) for length in truths[0].shape[:2])
+            frames = [truth[:rows, :columns] for truth in truths]
+            yield Trial(frames, [*map(scene.target, frames)], [raw.timestamp_ns for raw in part], mosaic.sample)
+
+
+def trials(data: DataSettings) -> list[Trial]:
+    shots: list[Trial] = []
+    for name in data.train:
+        scenes = [] if name == PROCEDURAL else recorded_scenes(name, data)
+        shots += [shot for scene in scenes for shot in _recorded_shots(scene)] if scenes else _procedural_shots(data)
+        for scene in scenes:
+            scene.clip.close()
+    return shots
+
+
+def _scored(subject: Subject, shot: Trial, scale: int, factors: Sequence[int], downsampling: str) -> Iterator[tuple[int, Scores]]:
+    """Each frame's scores with its factor in time, which is 1 for a captured frame."""
+    size = len(shot.frames[0]) // scale, shot.frames[0].shape[1] // scale
+    engine = subject.engine(Job("color", size, scale=scale, interpolating=True))
+
+    def encoded(index: int) -> Any:
+        return engine.encode(RawFrame(shot.sensed(shrunk(shot.frames[index], size, downsampling)), NORMALIZED))
+
+    first = encoded(0)
+    yield 1, polarization_scores(engine.still(first), shot.targets[0])
+    for factor in (each for each in factors if each < len(shot.frames)):
+        times = [(time - shot.times[0]) / (shot.times[factor] - shot.times[0]) for time in shot.times[1:factor]]
+        for (stokes, _), target in zip(engine.between(first, encoded(factor), times), shot.targets[1:], strict=False):
+            yield factor, polarization_scores(stokes, target)
+
+
+def evaluate_video(
+    subject: Subject,
+    shots: Sequence[Trial],
+    scales: Sequence[int] = SCALES,
+    factors: Sequence[int] = TIME_FACTORS,
+    downsampling: str = "bicubic",
+) -> list[dict[str, Any]]:
+    """A row for each of the paper's spatial factors, which are twice the scale, and each factor in time."""
+    if not shots:
+        raise InputError("There are no frames to evaluate.")
+    cells: defaultdict[tuple[int, int], list[Scores]] = defaultdict(list)
+    for scale, shot in tqdm([(scale, shot) for scale in scales for shot in shots], "Evaluating", disable=None):
+        for factor, scores in _scored(subject, shot, scale, factors, downsampling):
+            cells[scale, factor].append(scores)
+    return [
+        {"space": 2 * scale, "time": factor, "frames": "interpolated" if factor > 1 else "captured", "count": len(frames)}
+        | mean_scores(frames)
+        for (scale, factor), frames in sorted(cells.items())
+    ]

@@ -1,0 +1,83 @@
+"""Adapts `live`'s demosaicker to raw frames that have no truth, with PolarAPP's EIT and a measurement term."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from polarcam.core.errors import InputError
+from polarcam.core.mosaic import TILE
+from polarcam.core.steering import TILE_SUMS
+from polarcam.core.stokes import Floats
+from polarcam.engines.engine import normalized
+from polarcam.engines.export import write_model
+from polarcam.models.files import ModelFiles, copy_tasks
+from polarcam.training.config import PROCEDURAL, Config
+from polarcam.training.course import Arrays, Batch, Outcome, Stage
+from polarcam.training.data.recorded import RecordedFootage, on_whole_tiles
+from polarcam.training.data.splits import recorded_splits
+from polarcam.training.live.stages import live_network, packed
+from polarcam.training.polarapp.equivariance import equivariance_loss, random_transforms, sensed
+
+DARKEST_LEVEL = 1e-3
+
+
+def noise_of(mosaic: Floats) -> Floats:
+    """Each pixel's standard deviation, taken to grow with the root of its light. Bare files state no gain.
+
+    It is read from I0 + I90 - I45 - I135, which no uniform light causes. The median passes over the edges that do.
+    """
+    side = len(mosaic) // TILE
+    sites = mosaic.reshape(side, TILE, side, TILE).swapaxes(1, 2).reshape(side, side, -1)
+    relative = np.abs(sites @ TILE_SUMS[3]) / np.sqrt(np.maximum(sites.mean(axis=2), DARKEST_LEVEL))
+    return np.asarray(np.median(relative) / 0.6745 * np.sqrt(np.maximum(mosaic, DARKEST_LEVEL)), np.float32)
+
+
+class AdaptationCourse:
+    def __init__(self, config: Config) -> None:
+        if PROCEDURAL in config.data.train:
+            raise InputError("Adapting needs your own raw frames. Give them with --data.")
+        config.start_from = config.start_from or "live"
+        self._config = config
+        self._live, self._widths = live_network(config)
+        self.network: torch.nn.Module = self._live
+        self.stages = {"adapt": Stage(("encoder",), self._draw, self._judge)}
+
+    def data(self) -> tuple[list[RecordedFootage], list[RecordedFootage]]:
+        train, validation = recorded_splits(self._config.data)
+        return train, validation or train
+
+    def _draw(self, scenes: Sequence[RecordedFootage], random: np.random.Generator) -> Arrays:
+        settings = self._config.stages["adapt"]
+        scene = scenes[random.integers(len(scenes))]
+        raw = on_whole_tiles(scene.raws([0], random)[0])
+        if min(raw.mosaic.shape) < settings.crop:
+            raise InputError(f"{scene.clip.path} is smaller than the crop of {settings.crop} pixels. Lower that.")
+        corners = TILE * random.integers(
+            (np.array(raw.mosaic.shape) - settings.crop) // TILE + 1, size=(settings.batch, 2)
+        )
+        crops = [
+            normalized(raw.mosaic[top:, left:][: settings.crop, : settings.crop], raw.layout) for top, left in corners
+        ]
+        return {
+            "mosaic": np.stack(crops),
+            "sigma": np.stack([noise_of(crop) for crop in crops]),
+            "noise": random.standard_normal((settings.batch, settings.crop, settings.crop), np.float32),
+            "transforms": random_transforms(settings.batch, random),
+        }
+
+    def _judge(self, batch: Batch, _: int) -> Outcome:
+        encoder, weights = self._live.encoder, self._config.loss
+        measured, sigma, noise = (packed(batch[name]) for name in ("mosaic", "sigma", "noise"))
+        estimate = encoder(measured)
+        # A constant would satisfy EIT alone. Differences that noise explains are free, or they would be copied.
+        misfit = ((sensed(estimate) - measured).abs() - 2 * sigma).relu().mean()
+        equivariance = equivariance_loss(encoder, estimate, batch["transforms"], sigma * noise)
+        losses = {"measurement": weights.measurement * misfit, "equivariance": weights.equivariance * equivariance}
+        return Outcome(losses, estimate, batch["mosaic"][..., None].expand(-1, -1, -1, 3))
+
+    def save(self, folder: Path, training: dict[str, Any]) -> None:
+        copy_tasks(self._config.start_from, folder)
+        write_model(self._live, ModelFiles(folder, self._widths), training)

@@ -1,0 +1,44 @@
+"""PolarAPP's L_d and L_t. Stokes values are (N, H, W, colour, 3)."""
+
+import torch
+from torch import Tensor
+
+from polarcam.models.layers import stokes_planes
+from polarcam.models.polarvsr.initialization import polarization
+
+QUIETEST_ERROR = 0.01  # of the light's mean, so that frames with no glass do not take all the attention
+
+
+def _with_slopes(error: Tensor, mask: Tensor) -> Tensor:
+    error = error * mask
+    return error.abs().mean() + error.diff(dim=2).abs().mean() + error.diff(dim=3).abs().mean()
+
+
+def demosaicking_loss(estimate: Tensor, truth: Tensor, mask: Tensor | None = None) -> Tensor:
+    """L1 on the Stokes values, the DoLP and their gradients, and on the AoP as a chord, which needs no wrapping."""
+    planes, true_planes = (stokes_planes(each).flatten(1, 2) for each in (estimate, truth))
+    mask = torch.ones_like(planes[:, :1]) if mask is None else mask
+    (cos, sin, dolp), (true_cos, true_sin, true_dolp) = polarization(planes), polarization(true_planes)
+    chord = ((cos - true_cos).square() + (sin - true_sin).square() + 1e-6).sqrt()
+    aop = (mask * chord * true_dolp.clamp(max=0.1)).mean()  # the angle is noise where the DoLP is near zero
+    return _with_slopes(planes - true_planes, mask) + _with_slopes(dolp - true_dolp, mask) + aop
+
+
+def _means(values: Tensor, known: Tensor) -> Tensor:
+    return (values * known).sum(dim=(1, 2)) / (known.sum(dim=(1, 2)) + 1)
+
+
+def normals_loss(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
+    """The chord between unit vectors, which is about their angle. Where nothing is, the normal faces the camera."""
+    chord = ((estimate - truth).square().sum(dim=3) + 1e-4).sqrt()
+    return (chord * known).sum() / (known.sum() + 1) + 0.01 * ((1 - known) * (1 - estimate[..., 2])).mean()
+
+
+def transmission_loss(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
+    """Per frame, like decibels."""
+    level = _means(truth.mean(dim=3), known) + 1e-3
+    relative = _means((estimate - truth).square().mean(dim=3), known) / level.square()
+    return (1 + relative / (3 * QUIETEST_ERROR) ** 2).log().mean() / 20
+
+
+TASK_LOSSES = {"normals": normals_loss, "transmission": transmission_loss}

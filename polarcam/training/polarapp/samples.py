@@ -1,0 +1,68 @@
+"""Batches of labelled scenes, at the size that a task's network works at or at twice that."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from polarcam.core import mosaic, stokes
+from polarcam.core.estimates import working_shape
+from polarcam.core.resampling import resized
+from polarcam.core.sensor_noise import add_noise
+from polarcam.core.stokes import Floats
+from polarcam.models.architectures import TaskUnet
+from polarcam.training.course import Arrays
+from polarcam.training.data.augmentation import Symmetry, random_window
+from polarcam.training.data.labelled import Labelled, LabelledScenes
+from polarcam.training.data.samples import capture, clipped
+from polarcam.training.polarapp.equivariance import random_transforms
+
+UPRIGHT_SHARE = 0.8  # floors are mostly below
+
+
+def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: np.random.Generator) -> Labelled:
+    shape = tuple(zoom * length for length in working_shape(scene.known.shape, network.working_side))
+    window, symmetry = random_window(shape, zoom * crop, random), Symmetry.random(random)
+    if random.random() < UPRIGHT_SHARE:
+        symmetry = Symmetry(flipped_x=symmetry.flipped_x)
+    label, known = (
+        resized(each, shape, cv2.INTER_LINEAR)[window] for each in (scene.label, np.float32(1) * scene.known)
+    )
+    # Beyond a small picture's edge lies its mirror image, whose polarization and labels were not mirrored.
+    known = (known > 0.99) & (np.diff(window[0], axis=0, prepend=-1) > 0) & (np.diff(window[1], prepend=-1) > 0)
+    label = symmetry.normals(label) if network.task == "normals" else symmetry.pixels(label)
+    return Labelled(symmetry.stokes(resized(scene.stokes, shape)[window]), label, symmetry.pixels(known))
+
+
+def _as_if_demosaicked(scene: Floats, random: np.random.Generator) -> Floats:
+    """With the clipping, noise and rounding that are left when a frame has been demosaicked and shrunk."""
+    angles = add_noise(stokes.to_angles(scene), random.uniform(-35, 8), random).clip(0, 1)
+    return stokes.from_angles(np.rint(255 * angles) / 255 if random.random() < 0.3 else angles)
+
+
+def draw_batch(
+    sources: Sequence[LabelledScenes],
+    network: TaskUnet,
+    sizes: tuple[int, int, int],
+    random: np.random.Generator,
+    *,
+    mosaics: bool,
+) -> Arrays:
+    """`sizes` are the batch, the crop at the working size, and how many times finer than that the samples are."""
+    count, crop, zoom = sizes
+    chosen = [sources[index] for index in random.integers(len(sources), size=count)]
+    scenes = [_cropped(source.draw(random), network, crop, zoom, random) for source in chosen]
+    pairs = [(source.is_noisy, scene.stokes) for source, scene in zip(chosen, scenes, strict=True)]
+    batch: Arrays = {
+        "label": np.stack([each.label for each in scenes]),
+        "known": np.stack([each.known for each in scenes]),
+    }
+    if not mosaics:
+        return batch | {
+            "stokes": np.stack([each if noisy else _as_if_demosaicked(each, random) for noisy, each in pairs])
+        }
+    return batch | {
+        "mosaic": np.stack([mosaic.sample(each) if noisy else capture(each, random) for noisy, each in pairs])[:, None],
+        "stokes": np.stack([clipped(each) for _, each in pairs]),
+        "transforms": random_transforms(count, random),
+    }

@@ -1,0 +1,80 @@
+"""PolarVSR's Eqs. 13 to 18. Stokes values are nine planes, and every term is a mean over its elements."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from polarcam.core.stokes import ANGLES_FROM_STOKES
+from polarcam.models.layers import constant
+from polarcam.models.polarvsr.initialization import polarization
+from polarcam.models.polarvsr.splatting import splat
+
+EPSILON = 1e-5
+DECAY = 10  # tau
+# A sample whose largest change of I, DoLP or AoP is below these has only noise, which must not be stretched to 1.
+SMALLEST_PEAKS = (0.05, 0.05, 0.2)
+LEAST_COVERAGE = 0.5
+
+
+def charbonnier(error: Tensor) -> Tensor:
+    return (error.square() + EPSILON**2).sqrt()
+
+
+def intensity_loss(estimate: Tensor, truth: Tensor) -> Tensor:
+    """Eq. 13, on the four angles."""
+    error = (estimate - truth).unflatten(1, (3, 3)).movedim(2, -1)
+    return charbonnier(error @ constant(ANGLES_FROM_STOKES.T, error)).mean()
+
+
+def flow_loss(estimate: Tensor, truth: Tensor) -> Tensor:
+    """Eq. 13, summed over the two frames."""
+    return 2 * charbonnier(estimate - truth).mean()
+
+
+def distances(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """D_I, D_p and D_phi, for each colour.
+
+    Half the squared chord between (cos 2 AoP, sin 2 AoP) vectors is 1 - cos 2 dAoP, and fades where neither has an angle.
+    """
+    (cos, sin, dolp), (other_cos, other_sin, other_dolp) = polarization(first), polarization(second)
+    aop = ((cos - other_cos).square() + (sin - other_sin).square()) / 2
+    return charbonnier((first - second)[:, 0::3] / 2), charbonnier(dolp - other_dolp), aop
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Eq. 14: the frame before the target, carried onto it, and how far I, DoLP and AoP changed on the way."""
+
+    warped: Tensor
+    covered: Tensor
+    changes: tuple[Tensor, ...]
+
+    @classmethod
+    def of(cls, previous: Tensor, truth: Tensor, flow: Tensor) -> "Variation":
+        sums, coverage = splat(torch.cat([previous, torch.ones_like(previous[:, :1])], dim=1), flow).split(9, dim=1)
+        warped, covered = sums / coverage.clamp(min=1e-6), (coverage > LEAST_COVERAGE).to(truth.dtype)
+        changes = [covered * each for each in distances(truth, warped)]
+        peaks = [
+            each.amax(dim=(1, 2, 3), keepdim=True).clamp(min=floor)
+            for each, floor in zip(changes, SMALLEST_PEAKS, strict=True)
+        ]
+        return cls(warped, covered, tuple(each / peak for each, peak in zip(changes, peaks, strict=True)))
+
+
+def variation_loss(estimate: Tensor, truth: Tensor, variation: Variation) -> Tensor:
+    """Eqs. 15 and 16: where the intensity follows the flow and the polarization does not."""
+    (intensity, dolp, aop), (_, dolp_error, aop_error) = variation.changes, distances(estimate, truth)
+    return ((-DECAY * intensity).exp() * (dolp * dolp_error + aop * aop_error)).mean()
+
+
+def smoothness_loss(estimate: Tensor, variation: Variation) -> Tensor:
+    """Eq. 17: elsewhere, the polarization should be that of the frame before."""
+    (_, dolp, aop), (_, dolp_drift, aop_drift) = variation.changes, distances(estimate, variation.warped)
+    return (variation.covered * ((-DECAY * dolp).exp() * dolp_drift + (-DECAY * aop).exp() * aop_drift)).mean()
+
+
+def unmasked_loss(estimate: Tensor, truth: Tensor) -> Tensor:
+    """Row (f) of Table V."""
+    _, dolp_error, aop_error = distances(estimate, truth)
+    return (dolp_error + aop_error).mean()
