@@ -2,7 +2,7 @@ import json
 from itertools import islice
 
 import pytest
-from fakes.pyspin import MONO_FORMATS, FakeCamera
+from fakes.pyspin import MONO_FORMATS, FakeCamera, SpinnakerException
 from source_contract import REGION, SourceContract
 from support import assert_numbered
 
@@ -190,3 +190,15 @@ def test_seconds_end_a_recording_whose_trigger_stops(sdk, cli, tmp_path):
     sdk.cameras[0].triggers = 2
     assert cli("record", tmp_path / "a.mcap", "--trigger", "line0", "--seconds", 1, *SMALL) == 0
     assert "2 frames in" in cli.err
+
+
+def test_a_cable_pulled_while_waiting_for_a_trigger_is_noticed(sdk, monkeypatch):
+    def time_out(_):
+        raise SpinnakerException(-1011, "Failed waiting for EventData")
+
+    monkeypatch.setattr(sdk.cameras[0], "next_image", time_out)
+    with polarcam.camera(roi=REGION, trigger="line0") as camera:
+        assert camera.source.grab(0.01) is None
+        sdk.cameras[0].unplugged = True
+        with pytest.raises(polarcam.CameraError, match="cable"):
+            camera.source.grab(0.01)

@@ -22,15 +22,15 @@ from polarcam.core.errors import CameraError, NoCameraError
 log = logging.getLogger(__name__)
 
 TIMEOUT_CODE = -1011
+UNCACHED = False, True  # Verify and IgnoreCache: the cache would echo a write that the camera ignored
 INSTALL_ADVICE = "It comes with the Spinnaker SDK from Teledyne FLIR; `pyspin` on PyPI is something else."
 
 
 def import_sdk() -> Any:
     try:
-        sdk = importlib.import_module("PySpin")
+        return importlib.import_module("PySpin")
     except ImportError as error:
         raise NoCameraError(f"PySpin cannot be imported ({error}). {INSTALL_ADVICE}") from None
-    return sdk
 
 
 @contextmanager
@@ -60,7 +60,7 @@ class SpinnakerNodes:
         def read(node: Any) -> Any:
             if not self._readable(node):
                 return None
-            return node.GetCurrentEntry().GetSymbolic() if kind == "Enumeration" else node.GetValue()
+            return node.GetCurrentEntry(*UNCACHED).GetSymbolic() if kind == "Enumeration" else node.GetValue(*UNCACHED)
 
         return self._use(name, kind, read)
 
@@ -183,7 +183,7 @@ class SpinnakerDevice:
                 if error.errorcode != TIMEOUT_CODE:
                     raise
             if image is None:
-                self.nodes.get("DeviceTemperature", "Float")  # never cached, so it fails once the camera is gone
+                self.nodes.get("DeviceTemperature", "Float")  # fails once the camera is gone
                 yield None
                 return
             try:

@@ -29,6 +29,7 @@ class Features:
     def __init__(self, values, entries=None):
         self.values, self.entries = values, entries or {}
         self.locked, self.ignored = set(), set()
+        self.cache = {}
 
     def check(self):
         pass
@@ -46,6 +47,7 @@ class Features:
         return self.values[self.key(name)]
 
     def write(self, name, value):
+        self.cache[self.key(name)] = value
         if name not in self.ignored:
             self.values[self.key(name)] = value
 
@@ -213,7 +215,6 @@ class Node:
     def _usable(self, *kinds):
         if not self.available or self._kind not in kinds:
             raise SpinnakerException(-2006, f"{self._name} is not available")
-        self._features.check()
 
     def writable(self):
         return self.available and self._features.writable(self._name)
@@ -221,11 +222,20 @@ class Node:
     def _write(self, value):
         if not self.writable():
             raise SpinnakerException(-2006, f"{self._name} is not writable")
+        self._features.check()
         self._features.write(self._name, value)
 
-    def GetValue(self):
+    def _read(self, ignore_cache):
+        """GenApi answers with what was last written or read, unless it is told to ask the camera."""
+        features, key = self._features, self._features.key(self._name)
+        if ignore_cache or key not in features.cache:
+            features.check()
+            features.cache[key] = features.read(self._name)
+        return features.cache[key]
+
+    def GetValue(self, verify=False, ignore_cache=False, /):
         self._usable("Boolean", "Integer", "Float", "String")
-        return self._features.read(self._name)
+        return self._read(ignore_cache)
 
     def SetValue(self, value):
         self._usable("Boolean", "Integer", "Float")
@@ -254,8 +264,8 @@ class Node:
             return None
         return SimpleNamespace(available=True, GetValue=lambda: 100 + entries.index(name), GetSymbolic=lambda: name)
 
-    def GetCurrentEntry(self):
-        return self.GetEntryByName(self._features.read(self._name))
+    def GetCurrentEntry(self, verify=False, ignore_cache=False, /):
+        return self.GetEntryByName(self._read(ignore_cache))
 
     def SetIntValue(self, value):
         self._usable("Enumeration")
@@ -263,6 +273,7 @@ class Node:
 
     def Execute(self):
         self._usable("Command")
+        self._features.check()
         self._features.triggers += self._features.streaming
 
 
