@@ -26,12 +26,15 @@ def test_a_spoiled_camera_is_made_linear_and_that_is_stored(sdk, cli, tmp_path):
         **dict.fromkeys(["GammaEnable", "LUTEnable", "IspEnable", "ReverseX", "ReverseY"], False),
         **dict.fromkeys(["ExposureAuto", "GainAuto", "BalanceWhiteAuto", "TriggerMode[AcquisitionStart]"], "Off"),
         **dict.fromkeys(["BalanceRatio[Red]", "BalanceRatio[Blue]", "BinningHorizontal"], 1),
+        **dict.fromkeys(["TestPattern[Sensor]", "TriggerMode[ExposureActive]", "ImageCompressionMode"], "Off"),
+        "GainSelector": "All",
         "BlackLevel": 0,
         "PixelFormat": "BayerRGPolarized8",
         "AdcBitDepth": "Bit10",
     }
     assert {name: sdk.cameras[0].values[name] for name in wanted} == wanted
     assert {name: stored[name] for name in wanted} == wanted
+    assert sdk.cameras[0].values["BinningSelector"] == "All"
 
 
 def test_the_default_is_the_whole_sensor_at_its_top_rate(sdk):

@@ -36,6 +36,18 @@ LINEAR = {
     "SharpeningEnable": False,
     "IspEnable": False,
     "TestPattern": "Off",
+    "ImageCompressionMode": "Off",
+    "BalanceRatio": 1.0,
+}
+# These features exist once for each entry of a selector, and one that is not selected acts all the same.
+SELECTED = {
+    "TriggerMode": (
+        "TriggerSelector",
+        ("AcquisitionStart", "FrameBurstStart", "ExposureStart", "ExposureActive", "LineStart", "FrameStart"),
+    ),
+    "TestPattern": ("TestPatternGeneratorSelector", ("Sensor", "PipelineStart")),
+    "LUTEnable": ("LUTSelector", ("Luminance", "Red", "Green", "Blue")),
+    "BalanceRatio": ("BalanceRatioSelector", ("Red", "Green", "Blue")),
 }
 NOTED: dict[str, Kind] = {
     "DeviceFirmwareVersion": "String",
@@ -89,12 +101,17 @@ class Setup:
             )
         self._read_back[f"{name}[{selector}]" if selector else name] = found
 
-    def _insist_for_each(self, selector: str, entries: tuple[str, ...], name: str, value: Any) -> None:
-        offered = [entry for entry in entries if self.nodes.offers(selector, entry)]
-        for entry in offered:
+    def _select(self, selector: str, entry: str) -> bool:
+        if offered := self.nodes.offers(selector, entry):
             self._insist(selector, entry)
-            self._insist(name, value, entry)
-        self._insist(name, value)
+        return offered
+
+    def _insist_throughout(self, name: str, value: Any) -> None:
+        self._insist(name, value)  # first, because a feature that is on can lock its selector
+        selector, entries = SELECTED.get(name, ("", ()))
+        for entry in entries:
+            if self._select(selector, entry):
+                self._insist(name, value, entry)
 
     def _choose_format(self, settings: CameraSettings, model: str) -> Sensor:
         offered = [
@@ -133,22 +150,21 @@ class Setup:
 
     def _make_linear(self) -> None:
         for name, value in LINEAR.items():
-            self._insist(name, value)
+            self._insist_throughout(name, value)
         if self._try("GammaEnable", False) is not False and self._try("Gamma", 1.0) is not None:
             self._insist("Gamma", 1.0)
         else:
             self._insist("GammaEnable", False)
-        self._insist_for_each("BalanceRatioSelector", ("Red", "Green", "Blue"), "BalanceRatio", 1.0)
 
     def _set_black_level(self, counts: float, white: int) -> float:
+        self._select("BlackLevelSelector", "All")
         if not counts:
-            self._insist_for_each("BlackLevelSelector", ("All",), "BlackLevel", 0.0)
+            self._insist("BlackLevel", 0.0)
             return 0
         # The unit is the maker's choice. FLIR documents percent.
         vendor = self.nodes.get("DeviceVendorName", "String") or ""
         if not re.search("FLIR|Teledyne|Point Grey", vendor) or self.nodes.get("BlackLevel", "Float") is None:
             raise InputError("The unit of this camera's black level is not known. Drop --black-level.")
-        self._try("BlackLevelSelector", "All")
         low, high = self.nodes.limits("BlackLevel", "Float")
         check_range("black level", counts, (max(low, 0) * white / 100, high * white / 100), "counts")
         self._read_back["BlackLevel"] = percent = self._try("BlackLevel", 100 * counts / white)
@@ -209,10 +225,13 @@ class Setup:
     def apply(self, settings: CameraSettings, driver: str, serial: str, *, chunks: bool) -> CameraInfo:
         """The camera must be stopped. The order matters: the rate limiter and the autos lock other features."""
         model = self.nodes.get("DeviceModelName", "String") or "The camera"
-        triggers = "AcquisitionStart", "FrameBurstStart", "FrameStart"
-        self._insist_for_each("TriggerSelector", triggers, "TriggerMode", "Off")
+        self._insist_throughout("TriggerMode", "Off")
         self._insist("SequencerMode", "Off")
         self._try("AcquisitionFrameRateEnable", False)
+        self._try("ImageCompressionMode", "Off")  # it may stand in the way of a format
+        self._select("GainSelector", "All")
+        for selector in ("BinningSelector", "DecimationSelector"):
+            self._try(selector, "All")
         for name, value in (MANUAL | GEOMETRY).items():
             self._insist(name, value)
         sensor = self._choose_format(settings, model)

@@ -15,7 +15,12 @@ CHUNKS = ["FrameID", "Timestamp", "ExposureTime", "Gain"]
 AUTO = ["Off", "Once", "Continuous"]
 GEOMETRY = {"PixelFormat", "Width", "Height", "OffsetX", "OffsetY"}
 FIXED_WHILE_STREAMING = GEOMETRY | {"AdcBitDepth", "ReverseX", "ChunkModeActive", "ChunkEnable", "BinningHorizontal"}
-SELECTORS = {"ChunkEnable": "ChunkSelector", "BalanceRatio": "BalanceRatioSelector", "TriggerMode": "TriggerSelector"}
+SELECTORS = {
+    "ChunkEnable": "ChunkSelector",
+    "BalanceRatio": "BalanceRatioSelector",
+    "TriggerMode": "TriggerSelector",
+    "TestPattern": "TestPatternGeneratorSelector",
+}
 KINDS = {bool: "Boolean", int: "Integer", float: "Float", str: "String", type(None): "Command"}
 
 
@@ -67,7 +72,12 @@ class FakeCamera(Features):
             "BalanceRatioSelector": ["Red", "Blue"],
             "BlackLevelSelector": ["All", "Analog"],
             "ChunkSelector": CHUNKS,
-            "TriggerSelector": ["FrameStart", "AcquisitionStart"],
+            "TriggerSelector": ["FrameStart", "ExposureActive", "AcquisitionStart"],
+            "TestPatternGeneratorSelector": ["Sensor", "PipelineStart"],
+            "TestPattern": ["Off", "SensorTestPattern"],
+            "ImageCompressionMode": ["Off", "Lossless"],
+            "GainSelector": ["All", "DigitalAll"],
+            "BinningSelector": ["All", "Sensor", "ISP"],
             "TriggerMode": ["Off", "On"],
             "TriggerSource": ["Software", "Line0", "Line2"],
         }
@@ -99,6 +109,9 @@ class FakeCamera(Features):
             "ChunkEnable": False,
             "TriggerMode[FrameStart]": "On",
             "TriggerMode[AcquisitionStart]": "On",
+            "TriggerMode[ExposureActive]": "On",
+            "TestPattern[Sensor]": "SensorTestPattern",
+            "TestPattern[PipelineStart]": "Off",
             "TriggerSoftware": None,
         }
         super().__init__(values | {f"ChunkEnable[{chunk}]": False for chunk in CHUNKS}, entries)
