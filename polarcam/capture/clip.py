@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
-from polarcam.capture.source import check_calibration
+from polarcam.capture.source import check_calibration, check_sensor
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses, RawFrame
@@ -30,8 +30,7 @@ class Hints:
     topic: str | None = None
 
     def __post_init__(self) -> None:
-        if self.sensor not in (None, "color", "mono"):
-            raise InputError(f"The sensor must be color or mono, not '{self.sensor}'.")
+        check_sensor(self.sensor)
         if self.bits is not None and not 8 <= self.bits <= 16:
             raise InputError(f"The bit depth must be from 8 to 16, not {self.bits}.")
         if self.fps is not None and not 1e-3 <= self.fps <= 1e6:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polarcam.capture.source import CameraInfo, Source
+from polarcam.capture.source import CameraInfo, Source, longest_exposure_us
 from polarcam.core.errors import InputError
 from polarcam.core.frames import CLIPPED_FROM, RawFrame
 from polarcam.core.mosaic import TILE
@@ -44,9 +44,8 @@ class Meter:
     def __init__(self, info: CameraInfo) -> None:
         if info.trigger != "off" or not info.exposure_us:
             raise InputError("Only a free-running camera can be metered. Give --exposure-us a number.")
-        # Never so long that the frame rate drops.
         shortest, longest = info.exposure_range_us
-        self._limits = shortest, max(shortest, min(longest, 0.95e6 / (info.fps or 1)))
+        self._limits = shortest, max(shortest, min(longest, longest_exposure_us(info.fps or 1)))
         self.done = False
         self._adjustments, self._usable_from_ns, self._frames_to_skip = 0, 0, 0
 

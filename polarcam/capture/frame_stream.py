@@ -55,10 +55,9 @@ class FrameStream:
         info = self.source.info
         if info.trigger != "off":
             return
-        period_s = max(1 / info.fps if info.fps else 0, info.exposure_us / 1e6)
-        if waited and not self._timed_out and self._silent_s > 2 * period_s:
+        if waited and not self._timed_out and self._silent_s > 2 * info.period_s:
             self.timeouts, self._timed_out = self.timeouts + 1, True
-        if self._silent_s > LONGEST_SILENCE_S + 3 * period_s:
+        if self._silent_s > LONGEST_SILENCE_S + 3 * info.period_s:
             cause = "only incomplete frames" if self._pending else "no frame"
             advice = (
                 "Lower --fps, or use a shorter cable or another port."

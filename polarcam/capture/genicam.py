@@ -97,8 +97,7 @@ class GenICamCamera:
             self.info = replace(self.info, **self._setup.exposure_and_rate())
 
     def trigger(self) -> None:
-        if self.info.trigger != "software":
-            raise InputError("The camera is not waiting for a software trigger. Open it with the trigger 'software'.")
+        self.info.check_software_trigger()
         self._start()
         self._device.nodes.execute("TriggerSoftware")
 

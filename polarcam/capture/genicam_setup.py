@@ -6,9 +6,9 @@ import re
 from typing import Any, Literal, Protocol
 
 from polarcam.capture.region import snapped
-from polarcam.capture.source import CameraInfo, CameraSettings, Region, check_range
+from polarcam.capture.source import CameraInfo, CameraSettings, Region, check_range, longest_exposure_us
 from polarcam.core.errors import CameraError, InputError
-from polarcam.core.frames import Layout, top_aligned_white
+from polarcam.core.frames import Layout
 from polarcam.core.mosaic import Sensor
 
 log = logging.getLogger(__name__)
@@ -199,8 +199,9 @@ class Setup:
 
     def _set_timing(self, settings: CameraSettings) -> None:
         if settings.fps:
-            if settings.exposure_us is None and self.exposure_and_rate()["exposure_us"] > 0.95e6 / settings.fps:
-                self.adjust(0.95e6 / settings.fps, None)
+            longest_us = longest_exposure_us(settings.fps)
+            if settings.exposure_us is None and self.exposure_and_rate()["exposure_us"] > longest_us:
+                self.adjust(longest_us, None)
                 log.warning("The exposure was shortened to fit %g frames a second.", settings.fps)
             self._insist("AcquisitionFrameRateEnable", True)
             self._set_number("frame rate", "AcquisitionFrameRate", settings.fps, "fps", step=0.01)
@@ -237,14 +238,12 @@ class Setup:
         sensor = self._choose_format(settings, model)
         x, y, width, height = self._choose_region(settings.roi)
         self._make_linear()
-        # 16-bit words carry the converter's 12 bits.
-        white = top_aligned_white(min(settings.bits, 12))
-        black = self._set_black_level(settings.black_level, white)
+        black = self._set_black_level(settings.black_level, settings.white_level)
         self.adjust(settings.exposure_us, settings.gain_db)
         self._read_back["chunks"] = self._enable_chunks(chunks)
         self._set_timing(settings)
         noted = {name: value for name, kind in NOTED.items() if (value := self.nodes.get(name, kind)) is not None}
-        layout = Layout(sensor, settings.bits, white, black, (x, y))
+        layout = Layout(sensor, settings.bits, settings.white_level, black, (x, y))
         nodes = self._read_back | noted
         return CameraInfo(
             driver,

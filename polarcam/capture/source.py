@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.frames import BIT_DEPTHS, Layout, RawFrame
+from polarcam.core.frames import BIT_DEPTHS, Layout, RawFrame, top_aligned_white
 from polarcam.core.mosaic import Sensor
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,7 @@ class CameraSettings:
         for what, value in (("frame rate", self.fps), ("exposure", self.exposure_us)):
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"The {what} must be above 0, not {value:g}.")
-        if self.sensor not in (None, "color", "mono"):
-            raise InputError(f"The sensor must be color or mono, not '{self.sensor}'.")
+        check_sensor(self.sensor)
         if self.bits not in BIT_DEPTHS:
             raise InputError(f"The bit depth must be 8, 10, 12 or 16, not {self.bits}.")
         if self.trigger not in TRIGGERS:
@@ -48,6 +47,11 @@ class CameraSettings:
             raise InputError(
                 f"An exposure of {self.exposure_us:g} us does not fit {self.fps:g} frames a second. Lower one of them."
             )
+
+    @property
+    def white_level(self) -> int:
+        """16-bit words carry the converter's 12 bits."""
+        return top_aligned_white(min(self.bits, 12))
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,14 @@ class CameraInfo:
     @property
     def label(self) -> str:
         return f"{self.model} {self.serial}".strip()
+
+    @property
+    def period_s(self) -> float:
+        return max(1 / self.fps if self.fps else 0, self.exposure_us / 1e6)
+
+    def check_software_trigger(self) -> None:
+        if self.trigger != "software":
+            raise InputError("The camera is not waiting for a software trigger. Open it with the trigger 'software'.")
 
     def check(self, calibration: Calibration | None) -> None:
         if calibration:
@@ -110,6 +122,16 @@ def check_calibration(
         log.warning("Only the %s a camera, so check that they match.", "frames name" if serial else "calibration names")
     if caveat := calibration.caveat(gain_db):
         log.warning("%s", caveat)
+
+
+def longest_exposure_us(fps: float) -> float:
+    """That does not lower this frame rate."""
+    return 0.95e6 / fps
+
+
+def check_sensor(sensor: str | None) -> None:
+    if sensor not in (None, "color", "mono"):
+        raise InputError(f"The sensor must be color or mono, not '{sensor}'.")
 
 
 def check_range(what: str, value: float, limits: tuple[float, float], unit: str) -> None:

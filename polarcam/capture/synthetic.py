@@ -12,7 +12,7 @@ from polarcam.capture.region import snapped
 from polarcam.capture.source import CameraInfo, CameraSettings, check_range
 from polarcam.capture.synthetic_scene import Light, Mover, Scene, over
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout, RawFrame, top_aligned_white
+from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, SENSOR_HEIGHT, SENSOR_WIDTH, TILE, color_count
 from polarcam.core.sensor_noise import noise_sigma
 from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats
@@ -47,8 +47,8 @@ class SyntheticCamera:
         left, top, width, height = snapped(settings.roi, sensor_size)
         fps = float(settings.fps or min(DEFAULT_FPS, 1e6 / (settings.exposure_us or 1)))
         check_range("frame rate", fps, FPS_RANGE, "fps")
-        sensor, white = settings.sensor or "color", top_aligned_white(min(settings.bits, 12))
-        layout = Layout(sensor, settings.bits, white, settings.black_level, (left, top))
+        sensor = settings.sensor or "color"
+        layout = Layout(sensor, settings.bits, settings.white_level, settings.black_level, (left, top))
         exposures = SHORTEST_EXPOSURE_US, max(1e6 / fps, settings.exposure_us or 0)
         self.info = CameraInfo(
             "synthetic",
@@ -181,8 +181,7 @@ class SyntheticCamera:
         ]
 
     def trigger(self) -> None:
-        if self.info.trigger != "software":
-            raise InputError("The camera is not waiting for a software trigger. Open it with the trigger 'software'.")
+        self.info.check_software_trigger()
         self._triggers.append(self._clock_s())
 
     def close(self) -> None:
