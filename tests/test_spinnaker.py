@@ -138,6 +138,12 @@ def test_an_incomplete_frame_and_a_timeout_are_counted_once_each(sdk, cli, tmp_p
         assert ([frame.frame_id for frame in clip], clip.losses.total) == (ids, 1)
 
 
+def test_a_loss_is_counted_where_16_bit_ids_start_again(sdk):
+    sdk.cameras[0].script.extend([65534, 2])
+    with polarcam.camera(roi=REGION) as camera:
+        assert ([next(camera).frame_id for _ in range(2)], camera.lost_frames) == ([65534, 65537], 2)
+
+
 def test_a_pulled_cable_leaves_every_frame(sdk, cli, tmp_path):
     sdk.cameras[0].script.extend([*range(50), "unplug"])
     assert cli("record", tmp_path / "a.mcap", *SMALL) == 1

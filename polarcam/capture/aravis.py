@@ -18,7 +18,6 @@ INSTALL_ADVICE = (
     "On Debian or Ubuntu: sudo apt install gir1.2-aravis-0.8 libgirepository1.0-dev libcairo2-dev, "
     'then pip install ".[aravis]"'
 )
-SHORT_ID_PERIOD = 65535  # GigE Vision 1 counts frames from 1 to 65535, then from 1 again
 SOCKET_BUFFER_BYTES = 16 * 2**20
 PROBE_PERIOD_S = 1
 ACCESSORS = {"Boolean": "boolean", "Integer": "integer", "Float": "float", "Enumeration": "string", "String": "string"}
@@ -81,7 +80,7 @@ class AravisDevice:
     def __init__(self, wanted: str | None, *, usb_only: bool) -> None:
         self._aravis, self._error = import_aravis()
         self._stream: Any = None
-        self._last_id, self._id_offset, self._probed_at = 0, 0, 0.0
+        self._probed_at = 0.0
         address = wanted if wanted and _is_address(wanted) else None
         (self._aravis.disable_interface if usb_only else self._aravis.enable_interface)("GigEVision")
         try:
@@ -125,12 +124,6 @@ class AravisDevice:
                 f"The camera did not start ({error.args[0]}). Close other programs that use it."
             ) from None
 
-    def _unwrapped(self, frame_id: int) -> int:
-        if frame_id < self._last_id - SHORT_ID_PERIOD // 2 and self._last_id <= SHORT_ID_PERIOD:
-            self._id_offset += SHORT_ID_PERIOD
-        self._last_id = frame_id
-        return frame_id + self._id_offset
-
     def _probe(self) -> None:
         """A register read, which fails once the camera is gone. Silence alone may be a trigger that has not come."""
         if time.monotonic() - self._probed_at > PROBE_PERIOD_S:
@@ -154,7 +147,7 @@ class AravisDevice:
                 yield Incomplete()
             else:
                 data = np.frombuffer(buffer.get_data(), np.uint8)
-                yield Buffer(data, self._unwrapped(buffer.get_frame_id()), buffer.get_timestamp())
+                yield Buffer(data, buffer.get_frame_id(), buffer.get_timestamp(), buffer.get_system_timestamp())
         finally:
             self._stream.push_buffer(buffer)
 

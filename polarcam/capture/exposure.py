@@ -39,7 +39,7 @@ class Meter:
     """Fed with frames, it adjusts the exposure until the brightest angle sits just under clipping."""
 
     MOST_ADJUSTMENTS = 12
-    SETTLING_NS = 150_000_000  # for drivers that cannot tell which exposure a queued frame had
+    SETTLING_NS = 150_000_000  # frames on their way still show the last exposure
 
     def __init__(self, info: CameraInfo) -> None:
         if info.trigger != "off" or not info.exposure_us:
@@ -51,7 +51,7 @@ class Meter:
 
     def step(self, source: Source, frame: RawFrame) -> None:
         self._frames_to_skip -= 1
-        if self._frames_to_skip >= 0 or frame.timestamp_ns < self._usable_from_ns:
+        if self._frames_to_skip >= 0 or frame.timestamp_ns < self._usable_from_ns or frame.exposure_us is None:
             return
         exposure_us = better_exposure_us(frame, self._limits)
         self.done = exposure_us is None or self._adjustments == self.MOST_ADJUSTMENTS

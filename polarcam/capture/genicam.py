@@ -16,6 +16,8 @@ from polarcam.core.frames import RawFrame
 
 BUFFER_BYTES = 400_000_000  # a second of the full sensor, within the usual USB limit of 1000 MB
 MOST_BUFFERS = 500
+SHORT_ID_PERIOD = 65535  # GigE Vision 1 counts frames from 1 to 65535, then from 1 again
+UNSURE_PERIODS = 3  # after a change: one for the sensor to take it up, one to expose and one to send
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Buffer:
     data: NDArray[np.uint8]
     frame_id: int
     timestamp_ns: int
+    host_time_ns: int
     exposure_us: float | None = None
     gain_db: float | None = None
 
@@ -60,6 +63,8 @@ def choose_camera(found: list[tuple[str, str]], wanted: str | None, driver: str)
 class GenICamCamera:
     def __init__(self, device: Device, settings: CameraSettings) -> None:
         self._device, self._streaming = device, False
+        self._last_id = self._id_offset = self._triggers_unanswered = 0
+        self._sure_from_ns = {"exposure_us": 0, "gain_db": 0}
         with ExitStack() as on_failure:
             on_failure.callback(device.close)
             self._setup = Setup(device.nodes)
@@ -72,10 +77,24 @@ class GenICamCamera:
             self._device.start(buffers, chunks=self.info.nodes["chunks"])
             self._streaming = True
 
+    def _unwrapped(self, frame_id: int) -> int:
+        if frame_id < self._last_id - SHORT_ID_PERIOD // 2 and self._last_id <= SHORT_ID_PERIOD:
+            self._id_offset += SHORT_ID_PERIOD
+        self._last_id = frame_id
+        return frame_id + self._id_offset
+
+    def _setting(self, name: str, buffer: Buffer) -> float | None:
+        """None if the frame does not state it, and may have been taken before the last change."""
+        if (stated := getattr(buffer, name)) is not None:
+            return stated
+        return getattr(self.info, name) if buffer.host_time_ns >= self._sure_from_ns[name] else None
+
     def grab(self, timeout_s: float) -> RawFrame | Incomplete | None:
         self._start()
         info = self.info
         with self._device.borrow(timeout_s) as buffer:
+            if buffer and self._triggers_unanswered:
+                self._triggers_unanswered -= 1
             if not isinstance(buffer, Buffer):
                 return buffer
             if len(buffer.data) < packed_bytes(info.width * info.height, info.layout.bits):
@@ -83,23 +102,30 @@ class GenICamCamera:
             return RawFrame(
                 unpack(buffer.data, (info.height, info.width), info.layout.bits),
                 info.layout,
-                buffer.frame_id,
+                self._unwrapped(buffer.frame_id),
                 buffer.timestamp_ns,
-                time.time_ns(),
-                info.exposure_us if buffer.exposure_us is None else buffer.exposure_us,
-                info.gain_db if buffer.gain_db is None else buffer.gain_db,
+                buffer.host_time_ns,
+                self._setting("exposure_us", buffer),
+                self._setting("gain_db", buffer),
             )
 
     def adjust(self, exposure_us: float | None = None, gain_db: float | None = None) -> None:
+        before = self.info
         try:
             self._setup.adjust(exposure_us, gain_db)
         finally:
-            self.info = replace(self.info, **self._setup.exposure_and_rate())
+            self.info = replace(before, **self._setup.exposure_and_rate())
+            if self._streaming and (before.trigger != "software" or self._triggers_unanswered):
+                sure_ns = time.time_ns() + round(UNSURE_PERIODS * 1e9 * before.period_s)
+                for name, earlier_ns in self._sure_from_ns.items():
+                    if getattr(self.info, name) != getattr(before, name):
+                        self._sure_from_ns[name] = max(earlier_ns, sure_ns)
 
     def trigger(self) -> None:
         self.info.check_software_trigger()
         self._start()
         self._device.nodes.execute("TriggerSoftware")
+        self._triggers_unanswered += 1
 
     def close(self) -> None:
         self._device.close()

@@ -6,6 +6,7 @@ reference. So no SDK exception leaves this module: each becomes text first.
 
 import importlib
 import logging
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -169,9 +170,11 @@ class SpinnakerDevice:
             return Incomplete()
         data = np.asarray(image.GetData()).reshape(-1).view(np.uint8)
         if not self._chunks:
-            return Buffer(data, image.GetFrameID(), image.GetTimeStamp())
+            return Buffer(data, image.GetFrameID(), image.GetTimeStamp(), time.time_ns())
         chunk = image.GetChunkData()
-        return Buffer(data, chunk.GetFrameID(), chunk.GetTimestamp(), chunk.GetExposureTime(), chunk.GetGain())
+        return Buffer(
+            data, chunk.GetFrameID(), chunk.GetTimestamp(), time.time_ns(), chunk.GetExposureTime(), chunk.GetGain()
+        )
 
     @contextmanager
     def borrow(self, timeout_s: float) -> Iterator[Buffer | Incomplete | None]:

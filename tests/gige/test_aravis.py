@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import time
 from itertools import islice
 from pathlib import Path
 
@@ -50,6 +51,26 @@ def test_ids_go_on_past_the_16_bits_of_the_protocol(server):
         ids = [frame.frame_id for frame in islice(camera, 200)]
     assert ids[0] < 65535 < ids[-1]
     assert ids[-1] - ids[0] == 199 + camera.lost_frames
+
+
+def test_frames_on_their_way_never_get_a_new_exposure(server):
+    with polarcam.camera(SOURCE, roi=REGION, fps=50, exposure_us=2000, gain_db=1) as camera:
+        next(camera)
+        wait_until(lambda: camera.source._device._stream.get_n_buffers()[1] >= 5)
+        camera.adjust(exposure_us=3000)
+        changed_ns = time.time_ns()
+        for frame in islice(camera, 5):
+            assert (frame.exposure_us, frame.gain_db) == (None, 1)
+            assert changed_ns - 600e9 < frame.host_time_ns < changed_ns
+        camera.meter()
+
+
+def test_a_frame_triggered_after_a_change_has_the_new_exposure(server):
+    with polarcam.camera(SOURCE, roi=REGION, trigger="software") as camera:
+        for exposure_us in (200_000, 1000):
+            camera.adjust(exposure_us)
+            camera.trigger()
+            assert next(camera).exposure_us == exposure_us
 
 
 def test_lost_packets_cost_whole_frames_and_are_counted(server, cli, tmp_path):
