@@ -44,14 +44,25 @@ class AravisNodes:
     def __init__(self, camera: Callable[[], Any], error: type[Exception]) -> None:
         self._camera, self._error = camera, error
 
-    def _call(self, method: str, name: str, *arguments: Any) -> Any:
+    @contextmanager
+    def _translated(self, name: str) -> Iterator[None]:
         try:
-            return getattr(self._camera(), method)(name, *arguments)
+            yield
         except self._error as error:
             raise CameraError(f"The camera failed at {name} ({error.args[0]}). Check its cable and power.") from None
 
+    def _call(self, method: str, name: str, *arguments: Any) -> Any:
+        with self._translated(name):
+            return getattr(self._camera(), method)(name, *arguments)
+
+    def _has(self, name: str) -> bool:
+        """One description serves a family of models, and Aravis calls a feature that this one lacks available."""
+        node = self._camera().get_device().get_feature(name)
+        with self._translated(name):
+            return node is not None and node.is_implemented() and node.is_available()
+
     def get(self, name: str, kind: Kind) -> Any:
-        return self._call(f"get_{ACCESSORS[kind]}", name) if self._call("is_feature_available", name) else None
+        return self._call(f"get_{ACCESSORS[kind]}", name) if self._has(name) else None
 
     def set(self, name: str, kind: Kind, value: Any) -> None:
         with suppress(CameraError):
@@ -65,9 +76,7 @@ class AravisNodes:
         return int(self._call("get_integer_increment", name))
 
     def offers(self, name: str, entry: str) -> bool:
-        return bool(self._call("is_feature_available", name)) and entry in self._call(
-            "dup_available_enumerations_as_strings", name
-        )
+        return self._has(name) and entry in self._call("dup_available_enumerations_as_strings", name)
 
     def execute(self, name: str) -> None:
         self._call("execute_command", name)
@@ -109,6 +118,9 @@ class AravisDevice:
             if camera.is_gv_device():
                 # A packet socket needs root, and sees nothing on a loopback.
                 camera.gv_set_stream_options(aravis.GvStreamOption.PACKET_SOCKET_DISABLED)
+            if camera.is_uv_device():
+                # Older releases default to one transfer at a time, and leave the link idle in between.
+                camera.uv_set_usb_mode(aravis.UvUsbMode.ASYNC)
             self._stream = camera.create_stream(None, None)
             if camera.is_gv_device():
                 # With the defaults, a busy host loses packets of most frames.

@@ -66,5 +66,8 @@
   <IntReg Name="AcquisitionFrameRateRegister"><Address>0x138</Address><Length>4</Length><AccessMode>RW</AccessMode><pPort>Device</pPort><Cachable>NoCache</Cachable><Sign>Unsigned</Sign><Endianess>BigEndian</Endianess></IntReg>
   <Boolean Name="GammaEnable"><pValue>GammaEnableRegister</pValue></Boolean>
   <IntReg Name="GammaEnableRegister"><Address>0x1f0</Address><Length>4</Length><AccessMode>RW</AccessMode><pPort>Device</pPort><Cachable>NoCache</Cachable><Sign>Unsigned</Sign><Endianess>BigEndian</Endianess></IntReg>
+  <Boolean Name="IspEnable"><pIsImplemented>NotOnThisModel</pIsImplemented><pValue>AlwaysOne</pValue></Boolean>
+  <IntSwissKnife Name="NotOnThisModel"><Formula>0</Formula></IntSwissKnife>
+  <IntSwissKnife Name="AlwaysOne"><Formula>1</Formula></IntSwissKnife>
   <Integer Name="TLParamsLocked"><Value>0</Value><Min>0</Min><Max>1</Max></Integer>
 </RegisterDescription>

@@ -12,6 +12,7 @@ from source_contract import REGION, SourceContract
 from support import assert_numbered, start, wait_until
 
 import polarcam
+from polarcam.capture.aravis import import_aravis
 
 SOURCE = "aravis:127.0.0.1"
 
@@ -37,6 +38,15 @@ def test_pixels_arrive_exactly(server, bits):
         assert camera.info.nodes["GammaEnable"] is False
         for frame in islice(camera, 3):
             assert_numbered(frame)
+
+
+def test_usb_transfers_are_queued_ahead(server, monkeypatch):
+    aravis, modes = import_aravis()[0], []
+    monkeypatch.setattr(aravis.Camera, "is_uv_device", lambda _: True)
+    monkeypatch.setattr(aravis.Camera, "uv_set_usb_mode", lambda _, mode: modes.append(mode))
+    with polarcam.camera(SOURCE, roi=REGION) as camera:
+        next(camera)
+    assert modes == [aravis.UvUsbMode.ASYNC]
 
 
 def test_the_network_is_searched_only_on_request(server):
