@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import resource
 import shutil
 import signal
@@ -122,6 +123,16 @@ def test_data_are_synced_while_recording_and_a_failed_sync_is_a_failure(tmp_path
         assert recorder.finished.wait(60)
     with pytest.raises(polarcam.PolarcamError, match="Input/output error"):
         recorder.check()
+
+
+def test_the_sync_has_a_descriptor_of_its_own_and_needs_no_posix_call(tmp_path, monkeypatch):
+    for name in ("fdatasync", "posix_fadvise"):
+        monkeypatch.delattr(os, name, raising=False)
+    synced, writer = [], RecordingWriter(tmp_path / "a.mcap", {})
+    writing = writer._file.fileno()
+    monkeypatch.setattr(os, "fsync", lambda number: synced.append((number == writing, os.fstat(number).st_ino)))
+    writer.finish(Losses())
+    assert set(synced) == {(False, (tmp_path / "a.mcap").stat().st_ino)}
 
 
 def test_too_little_space_is_refused_before_anything_is_written(cli, tmp_path, monkeypatch):

@@ -153,8 +153,9 @@ class SyntheticCamera:
         return mosaic
 
     def _clock_s(self) -> float:
-        self._started = self._started or time.monotonic()
-        return time.monotonic() - self._started
+        now_s = time.perf_counter()  # on Windows, `monotonic` moves in steps of 16 ms
+        self._started = self._started or now_s
+        return now_s - self._started
 
     def grab(self, timeout_s: float) -> RawFrame | None:
         info, now_s = self.info, self._clock_s()

@@ -4,6 +4,7 @@ import os
 import struct
 from array import array
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +50,12 @@ class RecordingWriter:
             raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.") from None
         except OSError as error:
             raise InputError(f"{path} cannot be created: {error.strerror}. Choose another place.") from None
-        try:
+        with ExitStack() as files:
+            files.enter_context(self._file)
+            # Windows locks a descriptor for as long as its sync takes, which would hold up every write.
+            self._synced = files.enter_context(path.open("r+b", buffering=0))
             self._append(b"" if self.replacing else self._start)
-        except OSError:
-            self._file.close()
-            raise
+            self._files = files.pop_all()
 
     @property
     def frames(self) -> int:
@@ -81,7 +83,7 @@ class RecordingWriter:
         self._times.append(frame.host_time_ns)
 
     def sync(self) -> None:
-        sync(self._file.fileno())
+        sync(self._synced.fileno())
 
     def _summary(self) -> Iterator[bytes]:
         block, times, count = self._block, self._times, self.frames
@@ -111,7 +113,7 @@ class RecordingWriter:
 
     def finish(self, losses: Losses, failure: str | None = None) -> None:
         """Stores the final account and MCAP's index, and closes the file even if the disk has no room for that."""
-        with self._file:
+        with self._files:
             if self.replacing:
                 return
             end = self._frames_at + self.frames * self._block.size
