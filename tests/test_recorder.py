@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import random_frames, start, synthetic_frames, wait_until
+from support import POLARCAM, random_frames, start, synthetic_frames, wait_until
 
 import polarcam
 from polarcam import Losses
@@ -179,6 +179,25 @@ def test_a_signal_ends_the_wait_of_a_pre_trigger(tmp_path):
         process.send_signal(signal.SIGUSR1)
         process.communicate(timeout=60)
     assert np.diff(recorded_ids(path)).tolist() == [1] * 25
+
+
+def test_a_background_job_is_not_stopped_for_reading_its_terminal(tmp_path):
+    shell = (
+        "import fcntl, subprocess, sys, termios, os; fcntl.ioctl(0, termios.TIOCSCTTY, 0);"
+        "job = subprocess.Popen(sys.argv[1:], preexec_fn=os.setpgrp); print(job.pid, flush=True);"
+        "status = os.waitpid(job.pid, os.WUNTRACED)[1]; job.kill(); sys.exit(status != 0)"
+    )
+    words = ["record", tmp_path / "a.mcap", *SMALL, "--pre-trigger", 0.01, "--frames", 30]
+    keyboard, terminal = os.openpty()
+    pipes = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-c", shell, *POLARCAM, *map(str, words)], **pipes) as process:
+        job = int(process.stdout.readline())
+        assert any(b"SIGUSR1" in line for line in process.stderr)
+        os.kill(job, signal.SIGUSR1)
+        process.communicate(timeout=60)
+    os.close(keyboard)
+    os.close(terminal)
+    assert process.returncode == 0
 
 
 @pytest.mark.parametrize(("triggered", "expected"), [(True, range(44, 53)), (False, range(54, 60))])

@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import sys
 import threading
 from argparse import Namespace
@@ -24,6 +25,9 @@ POLL_S = 0.02
 
 def _watch_enter_key(requests: SimpleQueue[str]) -> None:
     """Reads the descriptor itself: a thread blocked in `sys.stdin` would hold its lock at exit."""
+    if sys.platform != "win32":
+        # A background job that reads its terminal is stopped, camera and all. This makes the read fail instead.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
     with suppress(OSError):
         while typed := os.read(0, 1024):
             for _ in range(typed.count(b"\n")):
@@ -87,7 +91,8 @@ def run(arguments: Namespace) -> int:
             *(info.fps, info.exposure_us, info.gain_db),
         )
         if extent.pre_trigger_s or info.trigger == "software":
-            log.info("To trigger, press Enter or send SIGUSR1 to process %d.", os.getpid())
+            by_signal = "" if sys.platform == "win32" else f" or send SIGUSR1 to process {os.getpid()}"
+            log.info("To trigger, press Enter%s.", by_signal)
             threading.Thread(target=_watch_enter_key, args=[requests], daemon=True).start()
         _supervise(recorder, grabber, requests)
     if grabber.stream.incomplete or grabber.stream.timeouts:
