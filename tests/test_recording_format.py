@@ -13,6 +13,7 @@ from support import FIXTURES, ROOT, assert_same, random_frames, synthetic_frames
 import polarcam
 from polarcam import DamagedFrameError, InputError, Losses
 from polarcam.capture.recording import format as form
+from polarcam.capture.recording.writer import RecordingWriter
 
 FRAMES = random_frames(6)
 BLOCK = form.Block(FRAMES[0].mosaic.nbytes)
@@ -146,12 +147,14 @@ def test_repair_makes_a_finished_copy_and_leaves_the_original(recording, cli):
         assert ([frame.frame_id for frame in clip], clip.losses) == ([0, 2, 3, 4], Losses(2, 3))
 
 
-def test_a_recording_compressed_by_another_tool_reads_the_same(recording, tmp_path):
-    with recording.open("rb") as source, (tmp_path / "small.mcap").open("wb") as target:
-        reader, writer = make_reader(source), Writer(target)
+def rewritten(recording, notes=(form.DESCRIPTION, form.ENDING), **options):
+    path = recording.with_name("small.mcap")
+    with recording.open("rb") as source, path.open("wb") as target:
+        reader, writer = make_reader(source), Writer(target, **options)
         writer.start("ros2", "polarcam")
         for note in reader.iter_metadata():
-            writer.add_metadata(note.name, note.metadata)
+            if note.name in notes:
+                writer.add_metadata(note.name, note.metadata)
         for schema, channel in zip(
             reader.get_summary().schemas.values(), reader.get_summary().channels.values(), strict=True
         ):
@@ -161,7 +164,30 @@ def test_a_recording_compressed_by_another_tool_reads_the_same(recording, tmp_pa
         for _, channel, message in reader.iter_messages():
             writer.add_message(channel.id, message.log_time, message.data, message.publish_time)
         writer.finish()
-    with polarcam.open(tmp_path / "small.mcap") as clip:
+    return path
+
+
+def test_a_rewritten_recording_with_no_final_account_still_tells_its_losses(tmp_path):
+    writer = RecordingWriter(tmp_path / "run.mcap", {})
+    for frame in FRAMES:
+        writer.write(frame, Losses(frame.frame_id, 1))
+    writer.finish(Losses())
+    with polarcam.open(rewritten(tmp_path / "run.mcap", notes=())) as clip:
+        assert clip.losses == Losses(5, 1)
+
+
+@pytest.mark.parametrize("by_another_tool", [False, True])
+def test_a_broken_copy_fails_verification(recording, cli, by_another_tool):
+    path = rewritten(recording, use_chunking=False) if by_another_tool else recording
+    data = path.read_bytes()
+    path.write_bytes(data[: data.index(FRAMES[4].mosaic.tobytes())])
+    assert [cli("info", path, "--json", *verify) for verify in ([], ["--verify"])] == [0, 1]
+    assert [json.loads(cli.out)[key] for key in ("frames", "cut_off_frames")] == [4, 2]
+    assert "last 2 frames are missing" in cli.err
+
+
+def test_a_recording_compressed_by_another_tool_reads_the_same(recording):
+    with polarcam.open(rewritten(recording)) as clip:
         assert clip.losses == Losses(2, 1)
         for read, written in zip(clip, FRAMES, strict=True):
             assert_same(read, written)

@@ -43,6 +43,8 @@ class Clip(ABC):
     path: Path
     fps: float
     losses = Losses()
+    cut_off_frames = 0
+    """Frames that the file once held after its present end, as after a broken copy."""
     calibration: Calibration | None = None
     """Every frame that is read carries it."""
     has_frame_ids = True
@@ -80,6 +82,16 @@ class Clip(ABC):
         if calibration and (first := next(iter(self), None)):
             check_calibration(calibration, self.serial, first.layout, first.mosaic.shape, first.gain_db)
         self.calibration = calibration
+
+    def _report_ending(self, *, finished: bool, advice: str = "") -> None:
+        if self.cut_off_frames:
+            log.warning(
+                "%s is cut short: its last %d frames are missing. Copy it again if you can.",
+                self.path,
+                self.cut_off_frames,
+            )
+        elif not finished:
+            log.warning("%s is unfinished. Its %d whole frames can be read%s.", self.path, len(self), advice)
 
     def first_readable(self) -> RawFrame:
         if (first := next(iter(self), None)) is None:

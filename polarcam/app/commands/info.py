@@ -25,4 +25,4 @@ def run(arguments: Namespace) -> int:
         print(json.dumps(summary, indent=2))
     else:
         _print(summary)
-    return 1 if arguments.verify and summary["damaged_frames"] else 0
+    return 1 if arguments.verify and (summary["damaged_frames"] or clip.cut_off_frames) else 0

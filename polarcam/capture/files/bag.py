@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,17 @@ class RewrittenRecording(Clip):
         self._description = file.notes.get(form.DESCRIPTION) or {}
         self._camera = self._description.get("camera")
         self.fps = (self._camera or {}).get("fps") or 1.0
-        self.losses = Losses(**(file.notes.get(form.ENDING) or {}).get("lost", {}))
+        ending = file.notes.get(form.ENDING) or {}
+        self.losses = Losses(**(ending.get("lost") or self._lost_before_last_frame()))
+        if not file.finished:  # a finished one may have been trimmed on purpose
+            self.cut_off_frames = max(ending.get("frames", 0) - len(self), 0)
+        self._report_ending(finished=file.finished)
+
+    def _lost_before_last_frame(self) -> dict[str, int]:
+        for index in reversed(range(len(self))):
+            with suppress(DamagedFrameError):
+                return json.loads(ros.read_string(self._file.message(self._infos, index).data))["lost"]
+        return {}
 
     @property
     def has_checksums(self) -> bool:
@@ -104,7 +115,8 @@ class RewrittenRecording(Clip):
     def _read(self, index: int) -> RawFrame:
         with self._lock:
             image, info = self._file.message(self._images, index), self._file.message(self._infos, index)
-        if image.log_time != info.log_time:
+        # Windows can give two frames one time of arrival.
+        if (image.log_time, image.publish_time) != (info.log_time, info.publish_time):
             raise DamagedFrameError(f"Frame {index} of {self.path} has lost its description.")
         content = json.loads(ros.read_string(info.data))
         form.check_version(content, self.path)
@@ -121,7 +133,12 @@ class RewrittenRecording(Clip):
         return calibration
 
     def details(self) -> dict[str, Any]:
-        return {"kind": "rewritten recording", "finished": self._file.finished, "camera": self._camera}
+        return {
+            "kind": "rewritten recording",
+            "finished": self._file.finished,
+            "cut_off_frames": self.cut_off_frames,
+            "camera": self._camera,
+        }
 
     def close(self) -> None:
         self._file.close()

@@ -66,14 +66,8 @@ class Recording(Clip):
         self._block = form.Block(stated) if stated else form.Block.starting(head) or form.Block(size)
         self._count = self._count_frames(size)
         self._read_account()
-        if cut_off := self.details()["cut_off_frames"]:
-            log.warning("%s is cut short: its last %d frames are missing. Copy it again if you can.", path, cut_off)
-        elif not self.finished:
-            log.warning(
-                "%s is unfinished. Its %d whole frames can be read; `polarcam repair` makes a copy for other tools.",
-                path,
-                self._count,
-            )
+        self.cut_off_frames = self._ending.get("frames", self._count) - self._count
+        self._report_ending(finished=self.finished, advice="; `polarcam repair` makes a copy for other tools")
 
     def _bytes_at(self, offset: int, count: int) -> bytes:
         self._file.seek(offset)
@@ -148,7 +142,7 @@ class Recording(Clip):
             "kind": "recording",
             "format_version": self.description.get("format_version"),
             "finished": self.finished,
-            "cut_off_frames": self._ending.get("frames", self._count) - self._count,
+            "cut_off_frames": self.cut_off_frames,
             "failure": self._ending.get("failure"),
             "camera": self.description.get("camera"),
         }

@@ -36,6 +36,6 @@ def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
             writer.finish(Losses())
         out.unlink()  # a partial copy would look whole
         raise
-    damaged += recording.details()["cut_off_frames"]
+    damaged += recording.cut_off_frames
     writer.finish(with_damaged(recording.losses), recording.details()["failure"])
     return writer.frames, damaged
