@@ -147,6 +147,18 @@ def test_repair_makes_a_finished_copy_and_leaves_the_original(recording, cli):
         assert ([frame.frame_id for frame in clip], clip.losses) == ([0, 2, 3, 4], Losses(2, 3))
 
 
+def test_a_failed_repair_keeps_the_file_that_it_was_to_replace(recording, cli, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("No space left on device")
+
+    (tmp_path / "old.mcap").write_text("precious")
+    monkeypatch.setattr(RecordingWriter, "write", fail)
+    assert [cli("repair", recording, tmp_path / "old.mcap", *force) for force in ([], ["--force"])] == [2, 1]
+    assert (tmp_path / "old.mcap").read_text() == "precious"
+    assert cli("repair", recording.rename(tmp_path / "new.mcap.partial"), tmp_path / "new.mcap") == 2
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.mcap.partial", "old.mcap"]
+
+
 def rewritten(recording, notes=(form.DESCRIPTION, form.ENDING), **options):
     path = recording.with_name("small.mcap")
     with recording.open("rb") as source, path.open("wb") as target:

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from polarcam.app.shared_options import open_camera
 from polarcam.app.signals import STOP, TRIGGER, on_signals
 from polarcam.capture.exposure import clipped_share
+from polarcam.capture.recording.writer import already_there
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
@@ -72,7 +73,7 @@ def run(arguments: Namespace) -> int:
     if extent.pre_trigger_s and arguments.trigger == "software":
         raise InputError("--pre-trigger and --trigger software both wait for Enter. Use one of them.")
     if arguments.output.exists() and not arguments.force:
-        raise InputError(f"{arguments.output} exists. Choose another name, or pass --force to replace it.")
+        raise already_there(arguments.output)
     requests: SimpleQueue[str] = SimpleQueue()  # safe to fill from a signal handler
     with ExitStack() as resources:
         resources.enter_context(on_signals(TRIGGER, lambda: requests.put("trigger")))

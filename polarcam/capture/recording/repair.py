@@ -1,29 +1,36 @@
 """Copies the whole frames of a recording into a finished one."""
 
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 
 from tqdm import trange
 
 from polarcam.capture.recording.reader import Recording
-from polarcam.capture.recording.writer import RecordingWriter
+from polarcam.capture.recording.writer import RecordingWriter, already_there
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses
+from polarcam.core.whole_files import partial_name, whole_or_absent
 
 
 def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
     """Returns the counts of frames kept and left out. Those left out are stored as lost by the recorder."""
-    if out.exists() and out.samefile(recording.path):
-        raise InputError(f"{out} is the recording itself. Repair writes a copy: give it another name.")
-    if force:
-        out.unlink(missing_ok=True)
+    if any(path.exists() and path.samefile(recording.path) for path in (out, partial_name(out))):
+        raise InputError(f"{out} would replace the recording itself. Repair writes a copy: give it another name.")
+    if out.exists() and not force:
+        raise already_there(out)
+    with whole_or_absent(out) as partial:
+        partial.unlink(missing_ok=True)
+        return _copy(recording, partial)
+
+
+def _copy(recording: Recording, out: Path) -> tuple[int, int]:
     calibration = recording.calibration.to_bytes() if recording.calibration else b""
-    writer, damaged = RecordingWriter(out, recording.description, calibration=calibration), 0
+    damaged = 0
 
     def with_damaged(losses: Losses) -> Losses:
         return Losses(losses.camera, losses.recorder + damaged)
 
-    try:
+    with closing(RecordingWriter(out, recording.description, calibration=calibration)) as writer:
         for index in trange(len(recording), unit="frame", disable=None):
             try:
                 frame, losses = recording.read_with_losses(index)
@@ -31,11 +38,6 @@ def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
                 damaged += 1
             else:
                 writer.write(frame, with_damaged(losses))
-    except BaseException:
-        with suppress(OSError):
-            writer.finish(Losses())
-        out.unlink()  # a partial copy would look whole
-        raise
-    damaged += recording.cut_off_frames
-    writer.finish(with_damaged(recording.losses), recording.details()["failure"])
+        damaged += recording.cut_off_frames
+        writer.finish(with_damaged(recording.losses), recording.details()["failure"])
     return writer.frames, damaged

@@ -4,7 +4,7 @@ import os
 import struct
 from array import array
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,10 @@ def sync(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def already_there(path: Path) -> InputError:
+    return InputError(f"{path} exists. Choose another name, or pass --force to replace it.")
+
+
 class RecordingWriter:
     """A frame is safe from a killed process once `write` returns, and from a power cut after the next `sync`."""
 
@@ -47,7 +51,7 @@ class RecordingWriter:
         try:
             self._file = path.open("r+b" if self.replacing else "xb", buffering=0)
         except FileExistsError:
-            raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.") from None
+            raise already_there(path) from None
         except OSError as error:
             raise InputError(f"{path} cannot be created: {error.strerror}. Choose another place.") from None
         with ExitStack() as files:
@@ -113,7 +117,7 @@ class RecordingWriter:
 
     def finish(self, losses: Losses, failure: str | None = None) -> None:
         """Stores the final account and MCAP's index, and closes the file even if the disk has no room for that."""
-        with self._files:
+        with closing(self):
             if self.replacing:
                 return
             end = self._frames_at + self.frames * self._block.size
@@ -132,3 +136,7 @@ class RecordingWriter:
             footer = struct.pack("<BQQQ", Opcode.FOOTER, 20, summary_at, 0)
             self._append(footer + struct.pack("<I", crc32(footer, checksum)) + form.MAGIC)
             self.sync()
+
+    def close(self) -> None:
+        """Without `finish`, this leaves the recording unfinished."""
+        self._files.close()
