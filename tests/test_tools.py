@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from support import ROOT
 
 from polarcam.capture import usb
 from polarcam.pipeline import diagnosis
@@ -26,6 +27,7 @@ def test_doctor_on_a_bare_machine_says_what_to_install(doctor, tmp_path):
     status, findings = doctor()
     assert (status, findings["Camera"][0], findings["CPU back end"][0]) == (0, "absent", "ok")
     assert "Spinnaker SDK" in findings["Spinnaker SDK"][1]
+    assert findings["TensorRT"][1].endswith(f'-m pip install --editable "{ROOT}[gpu]"')
     assert re.search(r"\d+ MB/s", findings["Disk"][1])
     assert list(tmp_path.iterdir()) == []
 

@@ -23,6 +23,7 @@ from polarcam.capture.recording.writer import sync
 from polarcam.capture.source import CameraSettings, Source
 from polarcam.capture.spinnaker import import_sdk
 from polarcam.core.errors import NoCameraError, PolarcamError
+from polarcam.core.extras import install_command
 from polarcam.core.frames import RawFrame
 from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH
 from polarcam.engines.agreement import disagreement, probe_frames
@@ -186,4 +187,4 @@ def diagnose(source: str, folder: Path) -> Iterator[Finding]:
         if has_gpu and importlib.util.find_spec(backend):
             yield from _guarded(subject, partial(_backend, backend, subject))
         else:
-            yield Finding("absent", subject, f'It needs an NVIDIA GPU, and: pip install ".[{extra}]"')
+            yield Finding("absent", subject, f"It needs an NVIDIA GPU, and: {install_command(extra)}")
