@@ -2,7 +2,7 @@ import json
 from itertools import islice
 
 import pytest
-from fakes.pyspin import MONO_FORMATS, FakeCamera
+from fakes.pyspin import MONO_FORMATS, FakeCamera, SpinnakerException
 from source_contract import REGION, SourceContract
 from support import assert_numbered
 
@@ -26,12 +26,15 @@ def test_a_spoiled_camera_is_made_linear_and_that_is_stored(sdk, cli, tmp_path):
         **dict.fromkeys(["GammaEnable", "LUTEnable", "IspEnable", "ReverseX", "ReverseY"], False),
         **dict.fromkeys(["ExposureAuto", "GainAuto", "BalanceWhiteAuto", "TriggerMode[AcquisitionStart]"], "Off"),
         **dict.fromkeys(["BalanceRatio[Red]", "BalanceRatio[Blue]", "BinningHorizontal"], 1),
+        **dict.fromkeys(["TestPattern[Sensor]", "TriggerMode[ExposureActive]", "ImageCompressionMode"], "Off"),
+        "GainSelector": "All",
         "BlackLevel": 0,
         "PixelFormat": "BayerRGPolarized8",
         "AdcBitDepth": "Bit10",
     }
     assert {name: sdk.cameras[0].values[name] for name in wanted} == wanted
     assert {name: stored[name] for name in wanted} == wanted
+    assert sdk.cameras[0].values["BinningSelector"] == "All"
 
 
 def test_the_default_is_the_whole_sensor_at_its_top_rate(sdk):
@@ -135,6 +138,12 @@ def test_an_incomplete_frame_and_a_timeout_are_counted_once_each(sdk, cli, tmp_p
         assert ([frame.frame_id for frame in clip], clip.losses.total) == (ids, 1)
 
 
+def test_a_loss_is_counted_where_16_bit_ids_start_again(sdk):
+    sdk.cameras[0].script.extend([65534, 2])
+    with polarcam.camera(roi=REGION) as camera:
+        assert ([next(camera).frame_id for _ in range(2)], camera.lost_frames) == ([65534, 65537], 2)
+
+
 def test_a_pulled_cable_leaves_every_frame(sdk, cli, tmp_path):
     sdk.cameras[0].script.extend([*range(50), "unplug"])
     assert cli("record", tmp_path / "a.mcap", *SMALL) == 1
@@ -190,3 +199,15 @@ def test_seconds_end_a_recording_whose_trigger_stops(sdk, cli, tmp_path):
     sdk.cameras[0].triggers = 2
     assert cli("record", tmp_path / "a.mcap", "--trigger", "line0", "--seconds", 1, *SMALL) == 0
     assert "2 frames in" in cli.err
+
+
+def test_a_cable_pulled_while_waiting_for_a_trigger_is_noticed(sdk, monkeypatch):
+    def time_out(_):
+        raise SpinnakerException(-1011, "Failed waiting for EventData")
+
+    monkeypatch.setattr(sdk.cameras[0], "next_image", time_out)
+    with polarcam.camera(roi=REGION, trigger="line0") as camera:
+        assert camera.source.grab(0.01) is None
+        sdk.cameras[0].unplugged = True
+        with pytest.raises(polarcam.CameraError, match="cable"):
+            camera.source.grab(0.01)

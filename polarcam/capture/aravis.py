@@ -13,12 +13,12 @@ from polarcam.capture.genicam import Buffer, choose_camera
 from polarcam.capture.genicam_setup import Kind, Nodes
 from polarcam.capture.source import Incomplete
 from polarcam.core.errors import CameraError, NoCameraError
+from polarcam.core.extras import install_command
 
 INSTALL_ADVICE = (
     "On Debian or Ubuntu: sudo apt install gir1.2-aravis-0.8 libgirepository1.0-dev libcairo2-dev, "
-    'then pip install ".[aravis]"'
+    f"then {install_command('aravis')}"
 )
-SHORT_ID_PERIOD = 65535  # GigE Vision 1 counts frames from 1 to 65535, then from 1 again
 SOCKET_BUFFER_BYTES = 16 * 2**20
 PROBE_PERIOD_S = 1
 ACCESSORS = {"Boolean": "boolean", "Integer": "integer", "Float": "float", "Enumeration": "string", "String": "string"}
@@ -45,14 +45,25 @@ class AravisNodes:
     def __init__(self, camera: Callable[[], Any], error: type[Exception]) -> None:
         self._camera, self._error = camera, error
 
-    def _call(self, method: str, name: str, *arguments: Any) -> Any:
+    @contextmanager
+    def _translated(self, name: str) -> Iterator[None]:
         try:
-            return getattr(self._camera(), method)(name, *arguments)
+            yield
         except self._error as error:
             raise CameraError(f"The camera failed at {name} ({error.args[0]}). Check its cable and power.") from None
 
+    def _call(self, method: str, name: str, *arguments: Any) -> Any:
+        with self._translated(name):
+            return getattr(self._camera(), method)(name, *arguments)
+
+    def _has(self, name: str) -> bool:
+        """One description serves a family of models, and Aravis calls a feature that this one lacks available."""
+        node = self._camera().get_device().get_feature(name)
+        with self._translated(name):
+            return node is not None and node.is_implemented() and node.is_available()
+
     def get(self, name: str, kind: Kind) -> Any:
-        return self._call(f"get_{ACCESSORS[kind]}", name) if self._call("is_feature_available", name) else None
+        return self._call(f"get_{ACCESSORS[kind]}", name) if self._has(name) else None
 
     def set(self, name: str, kind: Kind, value: Any) -> None:
         with suppress(CameraError):
@@ -66,9 +77,7 @@ class AravisNodes:
         return int(self._call("get_integer_increment", name))
 
     def offers(self, name: str, entry: str) -> bool:
-        return bool(self._call("is_feature_available", name)) and entry in self._call(
-            "dup_available_enumerations_as_strings", name
-        )
+        return self._has(name) and entry in self._call("dup_available_enumerations_as_strings", name)
 
     def execute(self, name: str) -> None:
         self._call("execute_command", name)
@@ -81,7 +90,7 @@ class AravisDevice:
     def __init__(self, wanted: str | None, *, usb_only: bool) -> None:
         self._aravis, self._error = import_aravis()
         self._stream: Any = None
-        self._last_id, self._id_offset, self._probed_at = 0, 0, 0.0
+        self._probed_at = 0.0
         address = wanted if wanted and _is_address(wanted) else None
         (self._aravis.disable_interface if usb_only else self._aravis.enable_interface)("GigEVision")
         try:
@@ -110,6 +119,9 @@ class AravisDevice:
             if camera.is_gv_device():
                 # A packet socket needs root, and sees nothing on a loopback.
                 camera.gv_set_stream_options(aravis.GvStreamOption.PACKET_SOCKET_DISABLED)
+            if camera.is_uv_device():
+                # Older releases default to one transfer at a time, and leave the link idle in between.
+                camera.uv_set_usb_mode(aravis.UvUsbMode.ASYNC)
             self._stream = camera.create_stream(None, None)
             if camera.is_gv_device():
                 # With the defaults, a busy host loses packets of most frames.
@@ -124,12 +136,6 @@ class AravisDevice:
             raise CameraError(
                 f"The camera did not start ({error.args[0]}). Close other programs that use it."
             ) from None
-
-    def _unwrapped(self, frame_id: int) -> int:
-        if frame_id < self._last_id - SHORT_ID_PERIOD // 2 and self._last_id <= SHORT_ID_PERIOD:
-            self._id_offset += SHORT_ID_PERIOD
-        self._last_id = frame_id
-        return frame_id + self._id_offset
 
     def _probe(self) -> None:
         """A register read, which fails once the camera is gone. Silence alone may be a trigger that has not come."""
@@ -154,7 +160,7 @@ class AravisDevice:
                 yield Incomplete()
             else:
                 data = np.frombuffer(buffer.get_data(), np.uint8)
-                yield Buffer(data, self._unwrapped(buffer.get_frame_id()), buffer.get_timestamp())
+                yield Buffer(data, buffer.get_frame_id(), buffer.get_timestamp(), buffer.get_system_timestamp())
         finally:
             self._stream.push_buffer(buffer)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
-from polarcam.capture.source import check_calibration
+from polarcam.capture.source import check_calibration, check_sensor
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses, RawFrame
@@ -30,8 +30,7 @@ class Hints:
     topic: str | None = None
 
     def __post_init__(self) -> None:
-        if self.sensor not in (None, "color", "mono"):
-            raise InputError(f"The sensor must be color or mono, not '{self.sensor}'.")
+        check_sensor(self.sensor)
         if self.bits is not None and not 8 <= self.bits <= 16:
             raise InputError(f"The bit depth must be from 8 to 16, not {self.bits}.")
         if self.fps is not None and not 1e-3 <= self.fps <= 1e6:
@@ -44,6 +43,8 @@ class Clip(ABC):
     path: Path
     fps: float
     losses = Losses()
+    cut_off_frames = 0
+    """Frames that the file once held after its present end, as after a broken copy."""
     calibration: Calibration | None = None
     """Every frame that is read carries it."""
     has_frame_ids = True
@@ -81,6 +82,16 @@ class Clip(ABC):
         if calibration and (first := next(iter(self), None)):
             check_calibration(calibration, self.serial, first.layout, first.mosaic.shape, first.gain_db)
         self.calibration = calibration
+
+    def _report_ending(self, *, finished: bool, advice: str = "") -> None:
+        if self.cut_off_frames:
+            log.warning(
+                "%s is cut short: its last %d frames are missing. Copy it again if you can.",
+                self.path,
+                self.cut_off_frames,
+            )
+        elif not finished:
+            log.warning("%s is unfinished. Its %d whole frames can be read%s.", self.path, len(self), advice)
 
     def first_readable(self) -> RawFrame:
         if (first := next(iter(self), None)) is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polarcam.capture.source import CameraInfo, Source
+from polarcam.capture.source import CameraInfo, Source, longest_exposure_us
 from polarcam.core.errors import InputError
 from polarcam.core.frames import CLIPPED_FROM, RawFrame
 from polarcam.core.mosaic import TILE
@@ -39,20 +39,19 @@ class Meter:
     """Fed with frames, it adjusts the exposure until the brightest angle sits just under clipping."""
 
     MOST_ADJUSTMENTS = 12
-    SETTLING_NS = 150_000_000  # for drivers that cannot tell which exposure a queued frame had
+    SETTLING_NS = 150_000_000  # frames on their way still show the last exposure
 
     def __init__(self, info: CameraInfo) -> None:
         if info.trigger != "off" or not info.exposure_us:
             raise InputError("Only a free-running camera can be metered. Give --exposure-us a number.")
-        # Never so long that the frame rate drops.
         shortest, longest = info.exposure_range_us
-        self._limits = shortest, max(shortest, min(longest, 0.95e6 / (info.fps or 1)))
+        self._limits = shortest, max(shortest, min(longest, longest_exposure_us(info.fps or 1)))
         self.done = False
         self._adjustments, self._usable_from_ns, self._frames_to_skip = 0, 0, 0
 
     def step(self, source: Source, frame: RawFrame) -> None:
         self._frames_to_skip -= 1
-        if self._frames_to_skip >= 0 or frame.timestamp_ns < self._usable_from_ns:
+        if self._frames_to_skip >= 0 or frame.timestamp_ns < self._usable_from_ns or frame.exposure_us is None:
             return
         exposure_us = better_exposure_us(frame, self._limits)
         self.done = exposure_us is None or self._adjustments == self.MOST_ADJUSTMENTS

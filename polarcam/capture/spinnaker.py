@@ -6,6 +6,7 @@ reference. So no SDK exception leaves this module: each becomes text first.
 
 import importlib
 import logging
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,15 +23,15 @@ from polarcam.core.errors import CameraError, NoCameraError
 log = logging.getLogger(__name__)
 
 TIMEOUT_CODE = -1011
+UNCACHED = False, True  # Verify and IgnoreCache: the cache would echo a write that the camera ignored
 INSTALL_ADVICE = "It comes with the Spinnaker SDK from Teledyne FLIR; `pyspin` on PyPI is something else."
 
 
 def import_sdk() -> Any:
     try:
-        sdk = importlib.import_module("PySpin")
+        return importlib.import_module("PySpin")
     except ImportError as error:
         raise NoCameraError(f"PySpin cannot be imported ({error}). {INSTALL_ADVICE}") from None
-    return sdk
 
 
 @contextmanager
@@ -60,7 +61,7 @@ class SpinnakerNodes:
         def read(node: Any) -> Any:
             if not self._readable(node):
                 return None
-            return node.GetCurrentEntry().GetSymbolic() if kind == "Enumeration" else node.GetValue()
+            return node.GetCurrentEntry(*UNCACHED).GetSymbolic() if kind == "Enumeration" else node.GetValue(*UNCACHED)
 
         return self._use(name, kind, read)
 
@@ -169,9 +170,11 @@ class SpinnakerDevice:
             return Incomplete()
         data = np.asarray(image.GetData()).reshape(-1).view(np.uint8)
         if not self._chunks:
-            return Buffer(data, image.GetFrameID(), image.GetTimeStamp())
+            return Buffer(data, image.GetFrameID(), image.GetTimeStamp(), time.time_ns())
         chunk = image.GetChunkData()
-        return Buffer(data, chunk.GetFrameID(), chunk.GetTimestamp(), chunk.GetExposureTime(), chunk.GetGain())
+        return Buffer(
+            data, chunk.GetFrameID(), chunk.GetTimestamp(), time.time_ns(), chunk.GetExposureTime(), chunk.GetGain()
+        )
 
     @contextmanager
     def borrow(self, timeout_s: float) -> Iterator[Buffer | Incomplete | None]:
@@ -183,7 +186,7 @@ class SpinnakerDevice:
                 if error.errorcode != TIMEOUT_CODE:
                     raise
             if image is None:
-                self.nodes.get("DeviceTemperature", "Float")  # never cached, so it fails once the camera is gone
+                self.nodes.get("DeviceTemperature", "Float")  # fails once the camera is gone
                 yield None
                 return
             try:

@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import sys
 import threading
 from argparse import Namespace
@@ -12,6 +13,7 @@ from tqdm import tqdm
 from polarcam.app.shared_options import open_camera
 from polarcam.app.signals import STOP, TRIGGER, on_signals
 from polarcam.capture.exposure import clipped_share
+from polarcam.capture.recording.writer import already_there
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
@@ -24,6 +26,9 @@ POLL_S = 0.02
 
 def _watch_enter_key(requests: SimpleQueue[str]) -> None:
     """Reads the descriptor itself: a thread blocked in `sys.stdin` would hold its lock at exit."""
+    if sys.platform != "win32":
+        # A background job that reads its terminal is stopped, camera and all. This makes the read fail instead.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
     with suppress(OSError):
         while typed := os.read(0, 1024):
             for _ in range(typed.count(b"\n")):
@@ -68,7 +73,7 @@ def run(arguments: Namespace) -> int:
     if extent.pre_trigger_s and arguments.trigger == "software":
         raise InputError("--pre-trigger and --trigger software both wait for Enter. Use one of them.")
     if arguments.output.exists() and not arguments.force:
-        raise InputError(f"{arguments.output} exists. Choose another name, or pass --force to replace it.")
+        raise already_there(arguments.output)
     requests: SimpleQueue[str] = SimpleQueue()  # safe to fill from a signal handler
     with ExitStack() as resources:
         resources.enter_context(on_signals(TRIGGER, lambda: requests.put("trigger")))
@@ -87,7 +92,8 @@ def run(arguments: Namespace) -> int:
             *(info.fps, info.exposure_us, info.gain_db),
         )
         if extent.pre_trigger_s or info.trigger == "software":
-            log.info("To trigger, press Enter or send SIGUSR1 to process %d.", os.getpid())
+            by_signal = "" if sys.platform == "win32" else f" or send SIGUSR1 to process {os.getpid()}"
+            log.info("To trigger, press Enter%s.", by_signal)
             threading.Thread(target=_watch_enter_key, args=[requests], daemon=True).start()
         _supervise(recorder, grabber, requests)
     if grabber.stream.incomplete or grabber.stream.timeouts:
