@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import FIXTURES, synthetic_frames, uniform
 
+import polarcam
 from polarcam import Layout, RawFrame
 from polarcam.core import mosaic, stokes
 from polarcam.engines import cpu
@@ -18,7 +19,7 @@ from polarcam.engines.network import NetworkEngine
 from polarcam.engines.selection import open_engine
 from polarcam.models.files import find_model
 
-ENGINES = [("linear", "cpu"), ("live", "cpu"), ("live", "torch"), ("live", "tensorrt")]
+ENGINES = [("linear", "cpu"), ("live", "cpu"), ("live", "torch"), ("live", "tensorrt"), ("studio", "torch")]
 ODD_JOB = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)
 
 
@@ -93,6 +94,17 @@ def test_a_model_of_format_1_still_runs(tmp_path):
     job = Job("color", (64, 64), scale=2, interpolating=True)
     old = str(tmp_path)
     assert disagreement(open_engine(old, "cpu", job), open_engine(old, "torch", job)) is None
+
+
+@pytest.mark.parametrize("network", ["polarvsr", "restormer"])
+def test_a_model_of_format_2_still_gives_what_it_gave(tmp_path, network):
+    shutil.unpack_archive(FIXTURES / "model-v2.zip", tmp_path)
+    stored = np.load(tmp_path / f"{network}.npz")
+    for backend in ("cpu", "torch"):
+        frame = polarcam.reconstruct(stored["mosaic"], model=tmp_path / network, backend=backend, sensor="color")
+        np.testing.assert_allclose(frame.stokes[::8, ::8], stored["stokes"], atol=0.005)
+        if "normals" in stored:
+            np.testing.assert_allclose(frame.normals[::8, ::8], stored["normals"], atol=0.05)
 
 
 def test_processing_loads_neither_pytorch_nor_telemetry():

@@ -210,3 +210,10 @@ def test_frames_outlive_a_wiped_beginning(recording):
     with polarcam.open(recording) as clip:
         for read, written in zip(clip, FRAMES, strict=True):
             assert_same(read, written)
+
+
+def test_processing_fails_if_it_needs_frames_that_were_cut_off(recording, cli, tmp_path):
+    recording.write_bytes(recording.read_bytes()[: form.FRAMES_AT + 4 * BLOCK.size])
+    words = "process", recording, "-o", tmp_path / "out", "--model", "linear", "--format", "npy", "--force"
+    assert [cli(*words, "--frames", part) for part in ("0:4", "0:")] == [0, 1]
+    assert len(list((tmp_path / "out").glob("stokes_*.npy"))) == 4

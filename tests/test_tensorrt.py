@@ -6,13 +6,14 @@ import pytest
 from support import require
 
 from polarcam import BackendError, Layout, RawFrame
+from polarcam.core.estimates import TASKS
 from polarcam.core.steering import FIELDS
 from polarcam.engines import selection
 from polarcam.engines.agreement import probe_frames
 from polarcam.engines.engine import Job
 from polarcam.engines.selection import open_engine
 from polarcam.engines.tensorrt_build import build_apart
-from polarcam.models.files import GRAPHS, find_model
+from polarcam.models.files import find_model, find_task
 
 JOB = Job("color", (80, 104))
 ENCODED = {
@@ -37,12 +38,45 @@ FULL_SENSOR = {
 }
 
 
-@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize("graph", find_model("live").architecture.graphs)
 def test_the_shipped_graphs_build_at_full_sensor_size(graph, tmp_path, capfd):
     require(importlib.util.find_spec("tensorrt_rtx"), "tensorrt-rtx-cu13")
     build_apart("tensorrt_rtx", find_model("live").graph(graph), FULL_SENSOR[graph], tmp_path / "plan")
     assert (tmp_path / "plan").stat().st_size > 10_000
     assert f"Building the TensorRT engine for {graph}" in capfd.readouterr().err
+
+
+def studio_tile():
+    """The shapes that each graph is run with."""
+    shapes, job = {}, Job("color", (128, 128), scale=2)
+    with closing(open_engine("studio", "torch", job)) as engine:
+        run = engine._runner.run
+
+        def spy(graph, inputs):
+            shapes[graph] = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
+            return run(graph, inputs)
+
+        engine._runner.run = spy
+        engine.still(engine.encode(probe_frames(job)[0]))
+    return shapes
+
+
+def test_the_other_graphs_build_except_splatting_which_needs_a_plugin(tmp_path):
+    require(importlib.util.find_spec("tensorrt_rtx"), "tensorrt-rtx-cu13")
+    graphs = {find_model("studio").graph(name): shapes for name, shapes in studio_tile().items() if name != "splat"}
+    graphs |= {find_task("live", task).graph("estimate"): {"small": (1, 144, 176, 3, 3)} for task in TASKS}
+    assert len(graphs) == 6
+    for graph, shapes in graphs.items():
+        build_apart("tensorrt_rtx", graph, shapes, tmp_path / "plan")
+        assert (tmp_path / "plan").stat().st_size > 10_000
+
+
+def test_studio_loads_the_plugins_and_agrees_with_the_cpu(gpu):
+    open_engine("live", "tensorrt", JOB).close()
+    assert not gpu.has_plugins
+    open_engine("studio", "tensorrt", Job("color", (64, 64))).close()
+    assert gpu.has_plugins
+    assert "splat" in gpu.builds
 
 
 def test_engines_are_built_and_checked_once(gpu, tmp_path):

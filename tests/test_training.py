@@ -1,4 +1,7 @@
+"""`polarcam train` and `evaluate`, with networks a few channels wide."""
+
 import json
+import os
 import subprocess
 import sys
 
@@ -7,79 +10,273 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, synthetic_frames
+from support import ROOT, synthetic_frames, write_recording
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import polarcam
-from polarcam.models.files import GRAPHS, find_model
+from polarcam import InputError
+from polarcam.models.files import find_model, find_task
 from polarcam.training import loop
-from polarcam.training.data.clips import random_clip
-from polarcam.training.live.losses import Emphasis, stokes_loss
+from polarcam.training.checkpoints import Checkpoint
+from polarcam.training.config import load_config, preset_names
+from polarcam.training.live.losses import STILL, stokes_loss
 from polarcam.training.optimizer import Optimizer
-from polarcam.training.data.samples import random_view
-from polarcam.training.data.scenes import scene_bank
+from polarcam.training.run import train
+
+TINY_PAPER = """
+preset = "paper"
+workers = 2
+[architecture]
+features = 4
+front_blocks = 1
+trunk_blocks = 1
+polarization_blocks = 1
+deformable_groups = 2
+siren_width = 4
+upsampler = 4
+[stages]
+demosaic = { steps = 1, batch = 1, crop = 32 }
+enlarge = { steps = 2, batch = 2, crop = 32, learning_rate = 1e-2 }
+"""
+TINY_LIVE = """
+architecture = { encoder = 8, coarse = 8, motion = 8, decoder = 8, upsampler = 8 }
+[stages]
+still = { steps = 4, batch = 2, crop = 32 }
+video = { steps = 1, batch = 1, crop = 64 }
+upsample = { steps = 1, batch = 1, crop = 64 }
+"""
+TINY_TASK = """
+architecture = { task = "transmission", widths = [4, 4, 4, 4], working_side = 32 }
+meta = { steps = 1, joint_steps = 1 }
+data.scenes = 2
+[stages]
+warm_up = { steps = 1, batch = 2, crop = 32 }
+joint = { steps = 3, batch = 2, crop = 32, learning_rate = 1e-2 }
+refine = { steps = 1, batch = 1, crop = 32 }
+"""
 
 
 @pytest.fixture(scope="module")
-def bank():
-    return scene_bank(8, [], seed=0)
+def recording(tmp_path_factory):
+    return write_recording(tmp_path_factory.mktemp("data") / "run.mcap", synthetic_frames(5, (192, 160))[1])
 
 
-def test_scenes_and_their_views_are_physical(bank):
-    random = np.random.default_rng(0)
-    for scene in [*bank.astype(np.float32), *(random_view(bank, 64, random) for _ in range(30))]:
-        assert np.all(np.hypot(scene[..., 1], scene[..., 2]) <= 1.01 * scene[..., 0] + 1e-4)
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "VALIDATION_BATCHES", 1)
+    monkeypatch.setattr("polarcam.training.data.splits.VALIDATION_SCENES", 1)
+
+    def write(text, encoding="utf-8"):
+        (tmp_path / "run.toml").write_bytes(text.encode(encoding))
+        return str(tmp_path / "run.toml")
+
+    return write
 
 
-def test_a_clips_flow_carries_its_frames(bank):
-    random, (y, x), gains = np.random.default_rng(0), np.indices((96, 96), np.float32), []
-    for _ in range(20):
-        frames, velocities = random_clip(bank, 96, 0.25, random)
-        moved = cv2.remap(
-            frames[0], x - 0.25 * velocities[2, ..., 0], y - 0.25 * velocities[2, ..., 1], cv2.INTER_CUBIC
-        )
-        errors = [np.median(np.abs(each - frames[2])[..., 0]) + 1e-6 for each in (moved, frames[0])]
-        gains.append(errors[0] / errors[1])
-    assert np.percentile(gains, 25) < 0.3
+@pytest.fixture
+def unexported(monkeypatch):
+    """For models that only PyTorch will run."""
+    monkeypatch.setattr("polarcam.engines.export.export_graphs", lambda _: None)
 
 
-def test_the_loss_has_finite_gradients_in_the_dark():
+def weights(folder, stage):
+    return load_file(Checkpoint(folder, stage).path)
+
+
+def test_every_preset_loads_and_fine_tuning_is_gentler():
+    assert all(load_config(name, {}).stages for name in preset_names())
+    for name, stage in (("live", "still"), ("studio", "enlarge")):
+        fresh, tuned = load_config(name, {}).stages[stage], load_config(None, {"start_from": name}).stages[stage]
+        assert (tuned.learning_rate < fresh.learning_rate, tuned.steps < fresh.steps) == (True, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_reads_the_same_and_its_paths_start_beside_it(config, tmp_path, encoding):
+    text = "data.train = ['Läufe', 'procedural']\n" + TINY_PAPER
+    clean = load_config(config(text), {})
+    assert load_config(config(text.replace("\n", "\r\n"), encoding), {}) == clean
+    assert clean.data.train == [str(tmp_path / "Läufe"), "procedural"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("sed = 1", "unknown field `sed`"),
+        ("stages.still.crop = 50", "stages"),
+        ("stages.stil.steps = 5", "no stage 'stil'"),
+        ('data.textures = "C:\\Users"', "single quotes"),
+        ("preset = 'studio'\narchitecture.width = 3", "no setting 'width'"),
+        ("preset = 'studio'\narchitecture.features = 0", "features"),
+        ("preset = 'best'", "not a preset"),
+        ("preset = 'adapt'", "your own raw frames"),
+        ("#" * 2_000_000, "1 MB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_wrong_config_names_its_fault(config, tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        train(load_config(config(text), {}), tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_lives_loss_has_finite_gradients_in_the_dark():
     estimate = torch.zeros(2, 4, 4, 3, 3, requires_grad=True)
-    stokes_loss(estimate, torch.zeros_like(estimate), Emphasis(1, 1, 1, 1)).backward()
+    stokes_loss(estimate, torch.zeros_like(estimate), STILL).backward()
     assert estimate.grad.isfinite().all()
 
 
-def test_a_resumed_run_equals_an_unbroken_one(bank, tmp_path, monkeypatch):
-    recipe, step = loop.Recipe(steps=4, scenes=8, seed=0, photos=0), Optimizer.step
+@pytest.mark.parametrize("mixed_precision", [False, True])
+def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, mixed_precision):
+    settings, step = (
+        load_config(config(TINY_LIVE), {"data": {"scenes": 1}, "mixed_precision": mixed_precision}),
+        Optimizer.step,
+    )
     monkeypatch.setattr(loop, "CHECKPOINT_PERIOD_S", 0)
-    loop.train_stage(tmp_path / "whole", "still", recipe, bank)
+    train(settings, tmp_path / "whole", ["still"])
     with monkeypatch.context() as broken:
-        broken.setattr(
-            Optimizer, "step", lambda self, loss, at, steps: sys.exit() if at == 2 else step(self, loss, at, steps)
-        )
+        broken.setattr(Optimizer, "step", lambda self, loss, at: sys.exit() if at == 2 else step(self, loss, at))
         with pytest.raises(SystemExit):
-            loop.train_stage(tmp_path / "broken", "still", recipe, bank)
-    loop.train_stage(tmp_path / "broken", "still", recipe, bank)
-    whole, resumed = (load_file(loop.checkpoint_path(tmp_path / name, "still")) for name in ("whole", "broken"))
-    torch.testing.assert_close(resumed, whole)
-    assert whole["encoder.head.added.weight"].any()
+            train(settings, tmp_path / "broken", ["still"])
+    train(settings, tmp_path / "broken", ["still"])
+    torch.testing.assert_close(
+        weights(tmp_path / "broken", "still"), weights(tmp_path / "whole", "still"), rtol=0, atol=0
+    )
+    assert weights(tmp_path / "whole", "still")["encoder.head.added.weight"].any()
 
 
-def test_train_makes_a_model_that_works_at_once(cli, tmp_path):
+def test_live_trains_on_photographs_and_recordings_together(cli, config, tmp_path, recording, unexported):
     (tmp_path / "photos").mkdir()
     cv2.imwrite(str(tmp_path / "photos" / "a.jpg"), np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8))
-    words = "train", "-o", tmp_path / "model", "--textures", tmp_path / "photos", "--scenes", 2
-    assert cli(*words, "--steps", 2) == 0
-    assert json.loads((tmp_path / "model" / "model.json").read_text())["training"]["video"]["photos"] == 1
-    frames = list(polarcam.stream(synthetic_frames(2)[1], model=tmp_path / "model", scale=1.3, interpolate=2))
+    words = "train", config(TINY_LIVE), "-o", tmp_path / "model", "--textures", tmp_path / "photos", "--scenes", 1
+    assert cli(*words, "--steps", 2, "--data", recording, "procedural") == 0
+    description = (tmp_path / "model" / "model.json").read_text()
+    assert json.loads(description)["training"]["video"]["data"]["train"] == ["run.mcap", "procedural"]
+    assert str(tmp_path) not in description
+    frames = polarcam.stream(
+        synthetic_frames(2)[1], model=tmp_path / "model", backend="torch", scale=1.3, interpolate=2
+    )
     assert [frame.stokes.shape for frame in frames] == [(208, 250, 3, 3)] * 3
     assert cli(*words, "--steps", 3) == 2
 
 
-def test_the_export_script_remakes_the_shipped_graphs(tmp_path):
-    subprocess.run([sys.executable, ROOT / "export_onnx.py", "-o", tmp_path], check=True)
-    raws = synthetic_frames(2, (72, 64))[1]
-    made, shipped = (
-        list(polarcam.stream(raws, model=model, scale=2, interpolate=2))[1] for model in (tmp_path, "live")
+def test_from_record_through_train_to_process(cli, config, tmp_path):
+    run, model = tmp_path / "run.mcap", tmp_path / "model"
+    assert cli("record", run, "--source", "synthetic:192x160", "--frames", 4) == 0
+    assert cli("train", config(TINY_PAPER), "--data", run, "--scenes", 1, "-o", model) == 0
+    assert (
+        cli(
+            "process",
+            run,
+            "-o",
+            tmp_path / "out",
+            "--model",
+            model,
+            "--format",
+            "npy",
+            "--frames",
+            "0:2",
+            "--interpolate",
+            2,
+        )
+        == 0
     )
-    np.testing.assert_allclose(made.stokes, shipped.stokes, atol=1e-5)
-    assert not any(str(ROOT).encode() in find_model(str(tmp_path)).graph(name).read_bytes() for name in GRAPHS)
+    with polarcam.open(run) as clip:
+        _, expected, _ = polarcam.stream(clip[:2], model=model, backend="torch", interpolate=2)
+    np.testing.assert_allclose(np.load(tmp_path / "out" / "stokes_000001.npy"), expected.stokes, atol=0.01)
+    assert weights(model, "enlarge")["decoder.siren.output.weight"].any()
+    board = EventAccumulator(str(model / "tensorboard" / "enlarge")).Reload()
+    assert [each.step for each in board.Scalars("validation/variation")] == [0, 2]
+    assert board.Images("estimate and truth")
+
+
+def test_a_fine_tuned_studio_keeps_its_own_base(cli, config, tmp_path, recording, unexported, monkeypatch):
+    monkeypatch.setattr("polarcam.training.polarvsr.samples.CONTEXT_PX", 32)
+    text = "stages.enlarge = { steps = 1, batch = 1, crop = 32, scales = [1] }"
+    assert (
+        cli("train", config(text), "--from", "studio", "--data", recording, "--scenes", 1, "-o", tmp_path / "model")
+        == 0
+    )
+    tuned, shipped = find_model(str(tmp_path / "model")), find_model("studio")
+    assert (tuned.base.folder.parent, tuned.base.weights.read_bytes()) == (
+        tuned.folder,
+        shipped.base.weights.read_bytes(),
+    )
+    before, after = (load_file(each.weights)["decoder.siren.output.weight"] for each in (shipped, tuned))
+    assert 0 < (after - before).abs().max() < 0.01
+
+
+@pytest.mark.parametrize(
+    "start", ['preset = "transmission"', 'preset = "restormer"\nrestormer = { width = 4, blocks = [1, 1, 1] }']
+)
+def test_polarapps_phases_give_a_model_with_its_own_task(cli, config, tmp_path, request, start):
+    model, on_live = tmp_path / "model", "transmission" in start
+    if on_live:
+        request.getfixturevalue("unexported")
+    assert cli("train", config(start + TINY_TASK), "-o", model) == 0
+    assert (
+        find_task(str(model), "transmission").folder.parent == model != find_task(str(model), "normals").folder.parent
+    )
+    assert not any("transforms" in name for name in load_file(model / "transmission" / "weights.safetensors"))
+    raw = synthetic_frames(1, (64, 64))[1][0]
+    ours = polarcam.reconstruct(raw, model=model, backend="torch")
+    other = polarcam.reconstruct(raw, model="live" if on_live else model, backend="torch" if on_live else "cpu")
+    np.testing.assert_allclose(ours.stokes, other.stokes, atol=1e-5)
+    assert ours.transmission.shape == (64, 64, 3)
+
+
+def test_two_processes_adapt_to_raw_frames_as_one_that_saw_both_batches(config, tmp_path, recording, unexported):
+    path = config(
+        f"preset = 'adapt'\ndata.train = ['{recording}']\nstages.adapt = {{ steps = 1, batch = 2, crop = 32 }}"
+    )
+    (tmp_path / "main.py").write_text(
+        "import polarcam.app.cli, polarcam.engines.export as e\ne.export_graphs = id\npolarcam.app.cli.console()"
+    )
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
+    words = [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        tmp_path / "main.py",
+        "train",
+        path,
+        "-o",
+        tmp_path / "two",
+    ]
+    subprocess.run([*torchrun, *words], check=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+
+    from polarcam.training.live.adaptation import AdaptationCourse
+
+    course = AdaptationCourse(load_config(path, {}))
+    stage, scenes = course.stages["adapt"], course.data()[0]
+    batches = [loop._on_device(stage.draw(scenes, np.random.default_rng([0, 0, 0, rank])), "cpu") for rank in (0, 1)]
+    (sum(sum(stage.judge(batch, 0).losses.values()) for batch in batches) / 2).backward()
+    mean_gradient, momentum = (
+        course.network.encoder.detail.weight.grad,
+        weights(tmp_path / "two", "adapt")["optimizer.0.0.momentum"],
+    )
+    assert torch.cosine_similarity(momentum.flatten(), mean_gradient.flatten(), dim=0, eps=1e-20) > 0.99
+    assert find_model(str(tmp_path / "two")).network == "live"
+
+
+def test_evaluate_fills_the_papers_grid(cli, tmp_path):
+    run = write_recording(tmp_path / "run.mcap", synthetic_frames(9, (256, 256))[1])
+    assert cli("evaluate", run, "--model", "linear", "--json") == 0
+    rows = json.loads(cli.out)["rows"]
+    expected = [(space, time, max(1, time - 1)) for space in (2, 4, 8) for time in (1, 2, 4, 8)]
+    assert [(row["space"], row["time"], row["count"]) for row in rows] == expected
+    assert rows[0]["psnr_i"] > rows[4]["psnr_i"] > rows[8]["psnr_i"]
+    assert cli("evaluate", "--model", "linear", "--scenes", 1, "--space", 2, "--time", 2) == 0
+    assert [line.split()[2] for line in cli.out.splitlines()[1:3]] == ["captured", "interpolated"]
+
+
+def test_the_export_script_remakes_the_shipped_graphs(tmp_path):
+    subprocess.run([sys.executable, ROOT / "export_onnx.py", "studio", "-o", tmp_path], check=True)
+    made = str(tmp_path)
+    pairs = [(find_model(made), find_model("studio")), (find_model(made).base, find_model("live"))]
+    pairs += [(find_task(made, task), find_task("live", task)) for task in ("normals", "transmission")]
+    for ours, shipped in pairs:
+        assert ours.folder.is_relative_to(tmp_path)
+        for graph, other in zip(ours.graphs, shipped.graphs, strict=True):
+            assert graph.read_bytes() == other.read_bytes(), graph.name
+            assert str(ROOT).encode() not in graph.read_bytes()

@@ -8,6 +8,7 @@ from typing import Any
 
 from polarcam import __version__
 from polarcam.capture.source import TRIGGERS
+from polarcam.core.estimates import TASKS
 from polarcam.core.frames import BIT_DEPTHS
 from polarcam.core.shapes import Ellipse, Rectangle
 from polarcam.core.views import CHANNELS, MARKS
@@ -25,12 +26,14 @@ COMMANDS = {
     "repair": ("copy an unfinished or damaged recording into a finished one", "polarcam repair run.mcap -o whole.mcap"),
     "doctor": ("check drivers, cameras, USB, disk and GPU", "polarcam doctor --folder /data"),
     "bench": ("measure speed beside polanalyser and plain file writes", "polarcam bench models"),
-    "train": ("train the live network on procedural clips", "polarcam train -o my-model --textures photos"),
+    "train": ("train or fine-tune a network", "polarcam train --from studio --data runs/*.mcap -o my-model"),
+    "evaluate": ("score a model with the papers' measures", "polarcam evaluate other.mcap --model my-model"),
     "export": ("write a model's ONNX graphs, as export_onnx.py does", "polarcam export my-model -o exported"),
 }
 BENCHMARKS = ("models", "recorder", "seek", "work")
 FORMATS = ("png", "npy", "tiff", "mp4", "snapshot", "csv")
-TRAINING_STAGES = ("still", "video", "upsample")
+BACKENDS = ("auto", "tensorrt", "torch", "cpu")
+DENOISERS = ("guided", "gaussian", "pca", "bm3d", "none")
 
 
 def _numbers(form: str) -> Callable[[str], tuple[int, ...]]:
@@ -107,15 +110,14 @@ def _add_bare_files(parser: argparse.ArgumentParser) -> None:
     add("--topic", help="the image topic of a ROS 2 bag that has several")
 
 
+def _add_model(group: Any) -> None:
+    group.add_argument("--model", default="live", help="live (default), linear, studio, or a trained model's folder")
+    group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest that works")
+
+
 def _add_reconstruction(parser: argparse.ArgumentParser, default: str) -> None:
-    add = parser.add_argument_group("reconstruction").add_argument
-    add("--model", default="live", help="live (default), linear, or the folder of a trained model")
-    add(
-        "--backend",
-        choices=("auto", "tensorrt", "torch", "cpu"),
-        default="auto",
-        help="default: the fastest that works",
-    )
+    _add_model(group := parser.add_argument_group("reconstruction"))
+    add = group.add_argument
     add("--scale", type=float, help=f"output size over sensor size, from 0.25 to 4 (default: {default})")
     add(
         "--interpolate",
@@ -133,7 +135,8 @@ def _add_process(parser: argparse.ArgumentParser) -> None:
         "--outputs",
         nargs="+",
         metavar="NAME",
-        help="intensity, dolp, aop, s1, s2, polarizer, glare_removed, glare, retardance, retarder_axis; "
+        help="intensity, dolp, aop, s1, s2, polarizer, glare_removed, glare, retardance, retarder_axis, "
+        "and the estimates normals and transmission; "
         "as pictures also aop_dolp, ticks, i0, i45, i90, i135, mosaic; in folders also valid, angles, raw; "
         "as numbers also stokes, s0; in a table regions, profile or histogram",
     )
@@ -177,6 +180,47 @@ def _add_calibrate(parser: argparse.ArgumentParser) -> None:
     add("--rectangle", type=_decimals("X,Y,W,H"), metavar="X,Y,W,H", help="where that light is (default: everywhere)")
     add("--zero-deg", type=float, help="or the AoP, in degrees, that is to read 0")
     add("--calibration", type=Path, metavar="FILE", help="an existing calibration, to copy with a new zero")
+    _add_bare_files(parser)
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "config",
+        nargs="?",
+        metavar="CONFIG",
+        help="a TOML file, or a preset: live, studio, paper, normals, transmission, restormer or adapt "
+        "(default: that of --from, else live)",
+    )
+    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="an interrupted run in it is resumed")
+    add("--from", dest="start", metavar="MODEL", help="fine-tune live, studio or the folder of a trained model")
+    add(
+        "--data", nargs="+", metavar="INPUT", help="recordings, mosaic folders, four-angle sets or procedural (default)"
+    )
+    add("--validation", nargs="+", metavar="INPUT", help="default: 15%% of the scenes, held out")
+    add("--textures", metavar="DIR", help="a folder of sRGB photographs to paint scenes with")
+    add("--stage", nargs="+", default=[], metavar="NAME", help="default: all of the preset's, in order")
+    add("--steps", type=count, help="for each stage (default: the preset's)")
+    add("--scenes", type=count, help="procedural scenes, at 0.7 MB of memory each (default: the preset's)")
+    add("--seed", type=int, help="default: 0")
+    _add_bare_files(parser)
+
+
+def _add_evaluate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="*", metavar="INPUT", help="as train's --data (default: procedural scenes that it never draws)")
+    add("--task", choices=("video", *TASKS), default="video", help="default: video")
+    _add_model(parser)
+    add("--scenes", type=count, help="procedural scenes (default: 12 for video, else 60)")
+    add("--textures", metavar="DIR", help="a folder of sRGB photographs to paint them with")
+    add("--through-glass", action="store_true", help="for transmission: mix INPUT's scenes through simulated panes")
+    add("--json", action="store_true", help="print JSON")
+    add = parser.add_argument_group("video").add_argument
+    for name, meaning in (("space", "twice the scale"), ("time", "frames between the two inputs")):
+        add(f"--{name}", type=int, nargs="+", choices=(2, 4, 8), default=(2, 4, 8), help=f"{meaning} (default: all)")
+    add("--denoiser", choices=DENOISERS, default="guided", help="for a recording's truth (default: guided)")
+    add("--downsampling", choices=("bicubic", "area"), default="bicubic", help="for 4x and 8x (default: bicubic)")
+    add("--unaligned", action="store_true", help="take a recording's truth as published, with its false edges")
     _add_bare_files(parser)
 
 
@@ -242,22 +286,17 @@ def build_parser() -> argparse.ArgumentParser:
         help="default: models; all leaves out window, which needs a display",
     )
     add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="of the frames (default: 2448x2048)")
-    add("--backend", choices=("auto", "tensorrt", "torch", "cpu"), default="auto")
+    add("--backend", choices=BACKENDS, default="auto", help="default: the fastest that works")
     add("--seconds", type=float, default=20, help="length of each recording or window (default: 20)")
     add("--json", action="store_true", help="print JSON")
     for name in ("doctor", "bench"):
         sub[name].add_argument("--folder", type=Path, default=Path(), help="where to test the disk (default: here)")
 
-    add = sub["train"].add_argument
-    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="an interrupted run in it is resumed")
-    add("--textures", type=Path, metavar="DIR", help="a folder of sRGB photographs to paint scenes with")
-    add("--stage", nargs="+", choices=TRAINING_STAGES, default=TRAINING_STAGES, help="default: all, in order")
-    add("--steps", type=count, help="for each stage (default: as for the shipped model)")
-    add("--scenes", type=count, default=3000, help="scenes to paint, at 0.66 MB of memory each (default: 3000)")
-    add("--seed", type=int, default=0)
+    _add_train(sub["train"])
+    _add_evaluate(sub["evaluate"])
 
     add = sub["export"].add_argument
-    add("model", nargs="?", default="live", metavar="MODEL", help="live (default), or the folder of a trained model")
+    add("model", nargs="?", default="live", metavar="MODEL", help="live (default), studio, or a trained model's folder")
     add("-o", "--output", type=Path, default=Path("exported"), metavar="FOLDER", help="default: exported")
     add("--tensorrt", action="store_true", help="also build, check and cache TensorRT engines")
     add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="for TensorRT (default: 2448x2048)")

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import fields
+from typing import Any
 
 import polarcam
 from polarcam.capture.clip import Clip, Hints
@@ -12,9 +13,12 @@ def calibration_choice(arguments: Namespace) -> str | None:
     return None if arguments.calibration == "none" else arguments.calibration
 
 
+def given_hints(arguments: Namespace) -> dict[str, Any]:
+    return {field.name: value for field in fields(Hints) if (value := getattr(arguments, field.name)) is not None}
+
+
 def open_input(arguments: Namespace) -> Clip:
-    hints = {field.name: getattr(arguments, field.name) for field in fields(Hints)}
-    return polarcam.open(arguments.input, **hints, calibration=calibration_choice(arguments))
+    return polarcam.open(arguments.input, **given_hints(arguments), calibration=calibration_choice(arguments))
 
 
 def camera_settings(arguments: Namespace) -> CameraSettings:

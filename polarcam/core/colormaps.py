@@ -54,6 +54,19 @@ def _signed_map() -> Colors:
     return srgb(_linear_rgb(0.85 * strength, 0.15 * np.minimum(1.5 * strength, 1), np.where(value < 0, 245, 60)))
 
 
+def normal_colors(normals: Floats) -> Colors:
+    """The usual normal map: red, green and blue are x, y and z, each from -1 to 1."""
+    return np.asarray(normals * 127.5 + 128, np.uint8)
+
+
+def _normals_key() -> Colors:
+    zenith, azimuth = np.meshgrid(np.linspace(0, 1.4, 16), np.linspace(0, 2 * np.pi, STEPS), indexing="ij")
+    slope = np.sin(zenith)
+    return normal_colors(np.dstack([slope * np.cos(azimuth), slope * np.sin(azimuth), np.cos(zenith)]))
+
+
+NORMALS_KEY = _normals_key()
+"""(16, 256, 3) RGB: from facing the camera at the top to nearly edge-on, by the way that the surface leans."""
 DOLP_MAP = _dolp_map()
 """(256, 3) RGB for DoLP from 0 to 1: black through violet and orange to yellow."""
 AOP_WITH_DOLP_MAP = _aop_with_dolp_map()

@@ -101,6 +101,7 @@ class PolarFrame:
     scale: float = 1
     corner: tuple[int, int] = (0, 0)
     """If only a part was reconstructed, its (x, y) in the whole frame."""
+    estimate: Callable[[str], Floats] | None = field(default=None, repr=False)
 
     @property
     def frame_id(self) -> int:
@@ -150,6 +151,21 @@ class PolarFrame:
     @property
     def retarder_axis(self) -> Floats:
         return optics.retarder_axis(self.aop)
+
+    def _estimated(self, task: str) -> Floats:
+        if self.estimate is None:
+            raise InputError(f"This frame did not come from polarcam.reconstruct or stream, so it has no {task}.")
+        return self.estimate(task)
+
+    @cached_property
+    def normals(self) -> Floats:
+        """A network's estimate: (H, W, 3) unit vectors, with x right, y up and z to the camera."""
+        return self._estimated("normals")
+
+    @cached_property
+    def transmission(self) -> Floats:
+        """A network's estimate of I without what a pane of glass reflects."""
+        return self._estimated("transmission")
 
     @cached_property
     def marks(self) -> Marks:

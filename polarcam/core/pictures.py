@@ -117,10 +117,13 @@ class _Painter:
         frame = self._frame
         if name == "intensity":
             return self._light(frame.stokes, I_FROM_S0)
-        if name in ("glare", "glare_removed"):
+        if name in ("glare", "glare_removed", "transmission"):
             return self._light(getattr(frame, name))
         if name in ("polarizer", "i0", "i45", "i90", "i135"):
             return self._light(frame.polarizer(self._display.polarizer_deg if name == "polarizer" else int(name[1:])))
+        if name == "normals":
+            rgba = cv2.cvtColor(colormaps.normal_colors(frame.normals), cv2.COLOR_RGB2RGBA)
+            return self._marked(rgba.view(np.uint32)[..., 0], is_map=True)
         if name == "mosaic":
             return self._mosaic()
         if name == "ticks":

@@ -25,6 +25,8 @@ VIEWS = {
     "glare": "Glare alone",
     "retardance": "Retardance (circular light, up to 90°)",
     "retarder_axis": "Retarder axis (circular light)",
+    "normals": "Surface normals (estimate)",
+    "transmission": "Without reflections (estimate)",
 }
 USUAL_VIEWS = tuple(VIEWS)[:4]
 MARKS = ("maps", "all", "none")
@@ -89,7 +91,7 @@ def legend(name: str, display: Display) -> Legend:
         title += f" at {display.polarizer_deg:g}°"
     if name == "aop_dolp" and display.dolp_range != (0, 1):
         title += " ({:g} to {:g})".format(*display.dolp_range)
-    if display.channel != "all" and name != "mosaic":
+    if display.channel != "all" and name not in ("mosaic", "normals"):
         title += f", {display.channel}"
     if name == "dolp":
         return Legend(title, colormaps.DOLP_MAP[None], _ticks(*display.dolp_range))
@@ -99,6 +101,8 @@ def legend(name: str, display: Display) -> Legend:
         return Legend(title, colormaps.AOP_MAP[None], _ticks(0, 180, "°"))
     if name == "aop_dolp":
         return Legend(title, colormaps.AOP_WITH_DOLP_MAP[::-16], _ticks(0, 180, "°"))
+    if name == "normals":
+        return Legend(title, colormaps.NORMALS_KEY, ("right", "up", "left", "down", "right"))
     if name in ("s1", "s2"):
         return Legend(title, colormaps.SIGNED_MAP[None], _ticks(-white, white))
     return Legend(title, colormaps.GREY_MAP[None], _ticks(0, white))

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from polarcam.core.errors import BackendError, InputError
+from polarcam.core.extras import install_command
 from polarcam.engines.agreement import disagreement, map_disagreement
 from polarcam.engines.cuda import load_driver
 from polarcam.engines.engine import Engine, Job
@@ -35,7 +36,7 @@ def _torch(model: ModelFiles, *, gpu_only: bool = False) -> Runner:
 
         from polarcam.engines.pytorch import CudaRunner, TorchRunner
     except ModuleNotFoundError as error:
-        raise BackendError(f'{error.name} is not installed. Install it with: pip install ".[torch]"') from error
+        raise BackendError(f"{error.name} is not installed. Install it with: {install_command('torch')}") from error
     if torch.cuda.is_available():
         return CudaRunner(model)
     if gpu_only:

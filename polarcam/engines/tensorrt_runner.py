@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from polarcam.core.errors import BackendError
+from polarcam.core.extras import install_command
 from polarcam.engines.cuda import Device, DeviceTensor
 from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
 from polarcam.engines.tensorrt_build import Shapes, build_apart, cache_entry, load_plugins
@@ -38,7 +39,9 @@ class TensorRtRunner:
         try:
             self._trt, self._device = importlib.import_module("tensorrt"), Device()
         except (ImportError, OSError) as error:
-            raise BackendError(f'TensorRT is not usable ({error}). Install it with: pip install ".[gpu]"') from error
+            raise BackendError(
+                f"TensorRT is not usable ({error}). Install it with: {install_command('gpu')}"
+            ) from error
         self._model = model
         self.identity = cache_entry(
             self._trt.__version__, self._device.name, [path.read_bytes() for path in model.graphs]

@@ -1,18 +1,22 @@
 """The sizes and options of each kind of network, as `model.json` stores them. Needs no PyTorch."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+Size = Annotated[int, Meta(ge=1, le=4096)]
 
 
 @dataclass(frozen=True)
 class Live:
     graphs: ClassVar = ("unpack", "encode", "motion", "decode", "render", "shrink", "upsample")
 
-    encoder: int = 64
-    coarse: int = 128
-    motion: int = 32
-    decoder: int = 32
-    upsampler: int = 32
+    encoder: Size = 64
+    coarse: Size = 128
+    motion: Size = 32
+    decoder: Size = 32
+    upsampler: Size = 32
 
 
 @dataclass(frozen=True)
@@ -21,18 +25,18 @@ class PolarVsr:
 
     graphs: ClassVar = ("embed", "lift", "move", "splat", "refine")
 
-    features: int = 64
+    features: Size = 64
     """N in the paper."""
-    front_blocks: int = 5
-    trunk_blocks: int = 40
-    polarization_blocks: int = 5
-    deformable_groups: int = 8
-    siren_width: int = 64
-    siren_frequency: float = 30
+    front_blocks: Size = 5
+    trunk_blocks: Size = 40
+    polarization_blocks: Size = 5
+    deformable_groups: Size = 8
+    siren_width: Size = 64
+    siren_frequency: Annotated[float, Meta(gt=0)] = 30
     base: Literal["linear", "live"] = "linear"
     """The model whose frames the network corrects."""
     flow: Literal["dis", "base", "none"] = "dis"
-    upsampler: int = Live.upsampler
+    upsampler: Size = Live.upsampler
     # What Tables V and VI take out or swap.
     spatial_function: Literal["convolutions", "siren"] = "convolutions"
     motion_function: Literal["siren", "convolutions"] = "siren"
@@ -45,8 +49,8 @@ class PolarVsr:
 class Restormer:
     graphs: ClassVar = ("demosaic",)
 
-    width: int = 48
-    blocks: tuple[int, int, int] = (4, 6, 6)
+    width: Size = 48
+    blocks: tuple[Size, Size, Size] = (4, 6, 6)
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class TaskUnet:
     graphs: ClassVar = ("estimate",)
 
     task: Literal["normals", "transmission"]
-    widths: tuple[int, int, int, int] = (16, 32, 64, 96)
-    working_side: int = 160
+    widths: tuple[Size, Size, Size, Size] = (16, 32, 64, 96)
+    working_side: Annotated[int, Meta(ge=32, le=4096, multiple_of=16)] = 160
 
 
 Architecture = Live | PolarVsr | Restormer | TaskUnet

@@ -32,7 +32,8 @@ def constant(values: Any, like: Tensor) -> Tensor:
     array = np.asarray(values, np.float32)
     exporting = torch.onnx.is_in_onnx_export()  # a traced tensor must not be kept
     make = _on_device.__wrapped__ if exporting else _on_device
-    return make(array.tobytes(), array.shape, like.device)
+    made = make(array.tobytes(), array.shape, like.device)
+    return made.double() if like.dtype == torch.float64 else made
 
 
 def extend(image: Tensor, by: int = 1) -> Tensor:
@@ -122,7 +123,9 @@ class Trunk(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         precision = next(self.parameters()).dtype
         with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", torch.bfloat16, enabled=self.mixed_precision):
-            return self.run(*(tensor.to(precision) for tensor in inputs)).float()
+            return self.run(*(tensor.to(precision) for tensor in inputs)).to(
+                torch.promote_types(precision, torch.float32)
+            )
 
     def run(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError

@@ -104,7 +104,7 @@ def check_destination(out: Path, form: str, inputs: list[Path], *, force: bool) 
 
 
 def process(clip: Clip, out: Path, recipe: Recipe, part: slice, progress: Progress, *, force: bool = False) -> int:
-    """Returns the number of frames written. Raises at the end if a frame was damaged."""
+    """Returns the number of frames written. Raises at the end if a frame was damaged or cut off."""
     indices = range(len(clip))[part]
     if not indices:
         raise InputError(f"{clip.path} has {len(clip)} frames, and none of them is chosen. Check --frames.")
@@ -126,6 +126,10 @@ def process(clip: Clip, out: Path, recipe: Recipe, part: slice, progress: Progre
     if damaged:
         raise DamagedFrameError(
             f"{len(damaged)} damaged frames of {clip.path} were skipped. The other frames gave {count}, now in {out}."
+        )
+    if range(len(clip) + clip.cut_off_frames)[part] != indices:
+        raise DamagedFrameError(
+            f"The last {clip.cut_off_frames} frames of {clip.path} are missing. The others gave {count}, now in {out}."
         )
     return count
 

@@ -22,6 +22,7 @@ from polarcam.core.stokes import Floats, turned
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.selection import open_engine
 from polarcam.pipeline.continuity import carried, is_continuous, is_cut
+from polarcam.pipeline.estimating import estimate
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +91,9 @@ class _Captured:
     def output_marks(self) -> Marks:
         return self.spread(self.marks)
 
-    def frame(self, stokes: Floats, model: str) -> PolarFrame:
+    def frame(self, stokes: Floats, model: str, options: Options) -> PolarFrame:
         frame = PolarFrame(stokes, self.output_marks, self.raw, model, self.raw.timestamp_ns, scale=self.job.scale)
+        frame = replace(frame, estimate=partial(estimate, options.model, options.backend, stokes))
         if not frame.aop_zero_deg:
             return frame
         # After the model, which needs each site to be what its place in the tile says.
@@ -134,7 +136,7 @@ class Reconstructor:
         if previous:
             yield from self._between(engine, previous, current, range(1, self.options.interpolate))
         del previous  # a full-size frame, no longer needed
-        yield current[0].frame(engine.still(current[1]), engine.model)
+        yield current[0].frame(engine.still(current[1]), engine.model, self.options)
 
     def between(self, first: RawFrame, second: RawFrame, step: int) -> PolarFrame:
         """Only one of the frames that pushing these two would interpolate, counted from 1."""
@@ -162,7 +164,10 @@ class Reconstructor:
                 source, encoded = before if time <= 0.5 else after
                 stokes, find_marks = engine.still(encoded).copy(), source.output_marks
             timestamp_ns = first.raw.timestamp_ns + (second.raw.timestamp_ns - first.raw.timestamp_ns) * step // count
-            frame, raw = source.frame(stokes, engine.model), replace(first.raw, calibration=source.raw.calibration)
+            frame, raw = (
+                source.frame(stokes, engine.model, self.options),
+                replace(first.raw, calibration=source.raw.calibration),
+            )
             yield replace(frame, find_marks=find_marks, raw=raw, timestamp_ns=timestamp_ns, interpolated=True)
 
     def forget(self) -> None:

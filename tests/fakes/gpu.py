@@ -198,6 +198,11 @@ class FakeGpu:
         self.tensorrt = SimpleNamespace(
             __name__="tensorrt", __version__="11.4", Logger=logger, Runtime=lambda _: runtime
         )
+        self.has_plugins, self.tensorrt.init_libnvinfer_plugins = False, self._load_plugins
+
+    def _load_plugins(self, logger, namespace):
+        self.has_plugins = namespace == ""
+        return True
 
     def require_context(self):
         assert self.depth, "no context is current"
@@ -233,6 +238,8 @@ class FakeGpu:
         if not plan.startswith(b"["):
             return None
         path, shapes = json.loads(plan)
+        if path.endswith("splat.onnx") and not self.has_plugins:
+            return None
         graph = _read(path, json.dumps(shapes))
         names = [port.get_any_name() for port in (*graph.inputs, *graph.outputs)]
         return SimpleNamespace(

@@ -9,7 +9,9 @@ from typing import Any
 
 import polarcam
 from polarcam.app.arguments import BENCHMARKS
+from polarcam.app.tables import print_table
 from polarcam.core.errors import PolarcamError
+from polarcam.core.extras import install_command
 from polarcam.core.frames import check_size
 
 log = logging.getLogger(__name__)
@@ -42,19 +44,6 @@ def _rows(name: str, arguments: Namespace) -> Iterator[dict[str, Any]]:
             yield from benchmark_recorder(arguments.size, arguments.seconds, Path(folder))
 
 
-def _print_table(rows: list[dict[str, Any]]) -> None:
-    columns = list(rows[0])
-    cells = [
-        [f"{value:.4g}" if isinstance(value := row.get(name, ""), float) else str(value) for name in columns]
-        for row in rows
-    ]
-    lines = [[name.replace("_", " ") for name in columns], *cells]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
-    print(flush=True)
-
-
 def run(arguments: Namespace) -> int:
     check_size(arguments.size[0], arguments.size[1], "--size")
     log.info("Frames of %d x %d, on %s cores.", *arguments.size, os.cpu_count())
@@ -65,10 +54,10 @@ def run(arguments: Namespace) -> int:
         except ModuleNotFoundError as error:
             extra = "torch" if name == "work" else "bench"
             raise PolarcamError(
-                f'The benchmark needs {error.name}. Install it with: pip install ".[{extra}]"'
+                f"The benchmark needs {error.name}. Install it with: {install_command(extra)}"
             ) from error
         if not arguments.json:
-            _print_table(results[name])
+            print_table(results[name])
     if arguments.json:
         print(json.dumps(results, indent=2))
     return 0

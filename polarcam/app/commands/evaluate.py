@@ -30,9 +30,13 @@ def run(arguments: Namespace) -> int:
             scales = sorted({factor // 2 for factor in arguments.space})
             rows = evaluate_video(subject, trials(data), scales, sorted(set(arguments.time)), arguments.downsampling)
         else:
-            rows = evaluate_task(subject, arguments.task, cases(arguments.task, data, through_glass=arguments.through_glass))
+            rows = evaluate_task(
+                subject, arguments.task, cases(arguments.task, data, through_glass=arguments.through_glass)
+            )
     if arguments.json:
-        print(json.dumps({"model": arguments.model, "task": arguments.task, "data": data.train, "rows": rows}, indent=2))
+        print(
+            json.dumps({"model": arguments.model, "task": arguments.task, "data": data.train, "rows": rows}, indent=2)
+        )
     else:
         print_table(rows)
     return 0

@@ -28,7 +28,9 @@ def run(arguments: Namespace) -> int:
         from polarcam.engines.export import export_graphs
     except ModuleNotFoundError as error:
         raise PolarcamError(f"Exporting needs {error.name}. Install it with: {install_command('torch')}") from error
-    copies = {source: replace(source, folder=arguments.output / part) for part, source in _parts(arguments.model).items()}
+    copies = {
+        source: replace(source, folder=arguments.output / part) for part, source in _parts(arguments.model).items()
+    }
     job = Job("color", arguments.size[::-1], scale=arguments.scale, interpolating=True)
     for path in (path for model in copies.values() for path in (model.description, model.weights, *model.graphs)):
         if path.exists() and not arguments.force:

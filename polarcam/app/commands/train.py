@@ -14,7 +14,9 @@ def _given(**values: Any) -> dict[str, Any]:
 def run(arguments: Namespace) -> int:
     data = _given(train=arguments.data, validation=arguments.validation, files=given_hints(arguments))
     data |= _given(textures=arguments.textures, scenes=arguments.scenes)
-    config = load_config(arguments.config, _given(start_from=arguments.start, seed=arguments.seed, data=data), arguments.steps)
+    config = load_config(
+        arguments.config, _given(start_from=arguments.start, seed=arguments.seed, data=data), arguments.steps
+    )
     try:
         import onnx  # noqa: F401  (the export needs it, hours from now)
         import tensorboard  # noqa: F401

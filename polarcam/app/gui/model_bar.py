@@ -26,8 +26,12 @@ class ModelBar(QToolBar):
     def __init__(self, options: Options, stage: Stage) -> None:
         super().__init__("Reconstruction")
         self._options = options
-        models = {name: name for name in (options.model, "live", "linear")}
-        self.model = choice_box(models, options.model, "live is the network; linear is fixed filters, and much faster")
+        models = {name: name for name in (options.model, "live", "linear", "studio")}
+        self.model = choice_box(
+            models,
+            options.model,
+            "live is the network; linear is fixed filters, and much faster; studio is slow, for paused frames",
+        )
         self.model.setMaximumWidth(200)
         self.scale = number_box(
             (SMALLEST_SCALE, LARGEST_SCALE),

@@ -18,6 +18,7 @@ LAYOUTS = {
     "&Stokes": ("intensity", "ticks", "s1", "s2"),
     "&Glare": ("intensity", "glare_removed", "polarizer", "glare"),
     "S&tress": ("intensity", "dolp", "retardance", "retarder_axis"),
+    "&Estimates": ("intensity", "normals", "aop_dolp", "transmission"),
 }
 TIPS = {
     "aop": "Degrees counter-clockwise. Black where the polarization is too weak to have an angle.",
@@ -28,6 +29,10 @@ TIPS = {
     "glare": "The polarized part of I.",
     "retardance": "For a clear sample lit from behind with circular light. Past 90°, a quarter wave, it folds back.",
     "retarder_axis": "The fast axis if the light's field turns clockwise on screen, else the slow one.",
+    "normals": "A network's guess, not a measurement. It fails on clear things, screens, dark noise and under "
+    "polarized light, and can swap a bowl for a dome. The key runs from facing the camera, at its top, to edge-on.",
+    "transmission": "A network's guess at I without what a pane reflects. It fails on a pane that faces the camera, "
+    "and where the scenes are strongly polarized themselves.",
 }
 
 

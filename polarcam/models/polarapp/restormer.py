@@ -1,4 +1,4 @@
-"""PolarAPP's published kind of demosaicker: a U-Net of Restormer blocks (Zamir et al., 2022) on the half-size planes."""
+"""PolarAPP's published demosaicker: a U-Net of Restormer blocks (Zamir et al., 2022) on the half-size planes."""
 
 import torch
 from torch import Tensor, nn

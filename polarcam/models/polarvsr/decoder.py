@@ -43,7 +43,7 @@ class Decoder(nn.Module):
 
         `live` has an interpolation of its own. Its errors are not those of splatting, so the two are mixed.
         """
-        planes, mix = self.siren(features).split(PLANES, dim=1)
+        planes, mix = self.siren(features).split([PLANES, 1], dim=1)
         base = splatted + (4 * mix).sigmoid() * (interpolated - splatted) if self._mixes else splatted
         change = to_stokes(planes) * per_plane(contrast) / 2
         # A change of S0 takes S1 and S2 along, so that sharpening a picture leaves its DoLP alone.

@@ -66,7 +66,9 @@ class PolarVsrNetwork(nn.Module):
         """At the output's size: both frames' [F, P], and their base estimates with the local contrast."""
         detail = queries.linear(detail_and_contrast(stokes_planes(bases).flatten(1, 2)), cell_px=1)
         nearest = queries.nearest(latent[:, :-PLANES])
-        queried = torch.cat([nearest, queries.offsets(nearest), detail_cues(*detail.split(9, dim=1))], dim=1)
+        queried = torch.cat(
+            [nearest, queries.offsets(nearest), detail_cues(*detail.split([9, CONTRASTS], dim=1))], dim=1
+        )
         features = self.painr(queried, queries.linear(latent[:, -PLANES:]))
         lifted = torch.cat([features, nearest[:, self._width :]], dim=1)
         return lifted, torch.cat([self.enlarged(bases, queries), detail[:, -CONTRASTS:]], dim=1)
@@ -93,7 +95,7 @@ class PolarVsrNetwork(nn.Module):
         # Splatting blurs, so the base is read backwards along the splatted flow, with a cubic kernel.
         flow = cues[:, -MOTION_CUES:-2] * (FLOW_UNIT * LATENT_PX / queries.pixel_size)
         pictures = warp(pictures, -flow, "bicubic")
-        splatted, contrast = both_frames(warped.shares * pictures).split(9, dim=1)
+        splatted, contrast = both_frames(warped.shares * pictures).split([9, CONTRASTS], dim=1)
         contrast, interpolated = contrast.detach().abs(), self.enlarged(between, queries)
 
         first, second = pictures.detach()[:, :9].chunk(2)

@@ -15,6 +15,8 @@ import numpy as np
 
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
+from polarcam.core.estimates import TASKS
+from polarcam.core.extras import install_command
 from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.pictures import pictures
 from polarcam.core.stokes import ANGLES_DEG
@@ -98,7 +100,7 @@ def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCal
     if peer_s:
         yield row("polanalyser", "cpu", peer_s)
     else:
-        log.warning('To compare with polanalyser, run: pip install ".[bench]"')
+        log.warning("To compare with polanalyser, run: %s", install_command("bench"))
     for options in (*PATHS, FOR_THE_WINDOW):
         name = f"{options.model}, scale {options.scale:g}"
         name += f", interpolate {options.interpolate}" * (options.interpolate > 1)
@@ -108,3 +110,6 @@ def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCal
         if options.interpolate == 1 and options.scale <= 1:
             call = partial(reconstruct, frames[0].mosaic, model=options.model, scale=options.scale, backend=backend)
             yield row(f"{name}, single calls", used, _time_calls(call))
+    frame = reconstruct(frames[0], backend=backend)
+    for task in TASKS:
+        yield row(f"{task}, added to live", used, _median_seconds(lambda task=task: getattr(replace(frame), task)))  # type: ignore[misc]

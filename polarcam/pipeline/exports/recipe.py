@@ -8,6 +8,7 @@ import numpy as np
 from polarcam.core.averaging import check_count
 from polarcam.core.colormaps import Colors
 from polarcam.core.errors import InputError
+from polarcam.core.estimates import TASKS
 from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.pictures import pictures
 from polarcam.core.shapes import Line, Rectangle
@@ -16,7 +17,7 @@ from polarcam.core.views import USUAL_VIEWS, VIEWS, Display
 from polarcam.pipeline.reconstruction import Options
 
 PLANES = ("intensity", "dolp", "aop", "polarizer", "glare_removed", "glare", "retardance", "retarder_axis")
-NUMBERS = ("stokes", "valid", *PLANES, "s0", "s1", "s2", "angles", "raw")
+NUMBERS = ("stokes", "valid", *PLANES, *TASKS, "s0", "s1", "s2", "angles", "raw")
 # What each format can hold, and what it holds by default.
 FORMATS = {
     "png": ((*VIEWS, "valid", "angles", "raw"), USUAL_VIEWS[:3]),
@@ -34,7 +35,8 @@ CONVENTIONS = (
 )
 ARRAYS = (
     "(row, column, RGB or mono), then S0 S1 S2 for stokes or I0 I45 I90 I135 for angles; "
-    "aop, retardance and retarder_axis in radians; 16-bit angle pictures have white at 65535"
+    "aop, retardance and retarder_axis in radians; 16-bit angle pictures have white at 65535; "
+    "normals are (row, column, x right, y up, z to the camera); normals and transmission are a network's estimates"
 )
 
 

@@ -33,7 +33,7 @@ def video_writer(
         # No look-ahead, which would hold dozens of large frames.
         options = {"crf": "16", "preset": "veryfast", "tune": "zerolatency"}
         rate = max(Fraction(fps / recipe.slow).limit_denominator(1001), Fraction(1, 1000))
-        stream = container.add_stream("libx264", rate, options)
+        stream = container.add_stream("libx264", rate, options=options)
         codec: Any = stream.codec_context
         codec.time_base = stream.time_base = VIDEO_CLOCK
         codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", 6, 1  # BT.601, as the conversion uses

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polarcam.core.errors import PolarcamError
+from polarcam.core.extras import install_command
 from polarcam.core.stokes import Floats
 
 GAUSSIAN_PX = 1.0
@@ -44,7 +45,7 @@ def _guided(color: Floats) -> Floats:
 
 
 def _pca(color: Floats) -> Floats:
-    """After Zhang et al. (2017): the patches of a block, over all three components, shrink along their principal axes."""
+    """After Zhang et al. (2017): a block's patches, of all three components, shrink along their principal axes."""
     scaled, margin = color * EQUAL_NOISE, PCA_PATCH // 2
     power, result = _noise(scaled) ** 2, np.zeros_like(color)
     padded = np.pad(scaled, ((margin, margin), (margin, margin), (0, 0)), "reflect")
@@ -72,7 +73,7 @@ def _bm3d(color: Floats) -> Floats:
         import bm3d
     except ModuleNotFoundError as error:
         raise PolarcamError(
-            'BM3D is for non-commercial use only, so it is an extra. Install it with: pip install ".[bm3d]"'
+            f"BM3D is for non-commercial use only, so it is an extra. Install it with: {install_command('bm3d')}"
         ) from error
     scaled = color * EQUAL_NOISE
     return np.asarray(bm3d.bm3d(scaled, _noise(scaled)), np.float32) / EQUAL_NOISE

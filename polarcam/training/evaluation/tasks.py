@@ -66,7 +66,11 @@ def _through_glass(name: str, data: DataSettings) -> Iterator[Case]:
             passed, reflected = through_pane(behind, before, normal, GLASS_INDEX)
             seen = passed + reflected * (log_uniform(random, 0.2, 1) * passed[..., 0].mean() / reflected[..., 0].mean())
             exposure = min(1, 1.6 / float(np.percentile(seen[..., 0], 99.9)))
-            yield "glass", Labelled(exposure * seen, exposure / 2 * passed[..., 0], everywhere), mosaic.sample(exposure * seen).clip(0, 1)
+            yield (
+                "glass",
+                Labelled(exposure * seen, exposure / 2 * passed[..., 0], everywhere),
+                mosaic.sample(exposure * seen).clip(0, 1),
+            )
 
 
 def cases(task: str, data: DataSettings, *, through_glass: bool = False) -> Iterator[Case]:
@@ -111,4 +115,7 @@ def evaluate_task(subject: Subject, task: str, all_cases: Iterable[Case]) -> lis
             cells[kind, method].append(scores)
     if not cells:
         raise InputError("The masks leave nothing to evaluate.")
-    return [{"scenes": kind, "method": method, "count": len(each)} | mean_scores(each) for (kind, method), each in cells.items()]
+    return [
+        {"scenes": kind, "method": method, "count": len(each)} | mean_scores(each)
+        for (kind, method), each in cells.items()
+    ]

@@ -45,7 +45,9 @@ def _procedural_shots(data: DataSettings) -> Iterator[Trial]:
     for index in range(data.scenes):
         frames = list(footage.clip(PROCEDURAL_SIDE, times, np.random.default_rng([TEST_SEED, index])))
         # Seeded by the frame, so that its noise does not depend on which cells of the table are asked for.
-        yield Trial(frames, frames, times, lambda scene: photographed(scene, np.random.default_rng(scene[0, 0].view("u4"))))
+        yield Trial(
+            frames, frames, times, lambda scene: photographed(scene, np.random.default_rng(scene[0, 0].view("u4")))
+        )
 
 
 def _recorded_shots(scene: RecordedFootage) -> Iterator[Trial]:
@@ -72,7 +74,9 @@ def trials(data: DataSettings) -> list[Trial]:
     return shots
 
 
-def _scored(subject: Subject, shot: Trial, scale: int, factors: Sequence[int], downsampling: str) -> Iterator[tuple[int, Scores]]:
+def _scored(
+    subject: Subject, shot: Trial, scale: int, factors: Sequence[int], downsampling: str
+) -> Iterator[tuple[int, Scores]]:
     """Each frame's scores with its factor in time, which is 1 for a captured frame."""
     size = len(shot.frames[0]) // scale, shot.frames[0].shape[1] // scale
     engine = subject.engine(Job("color", size, scale=scale, interpolating=True))
@@ -103,7 +107,12 @@ def evaluate_video(
         for factor, scores in _scored(subject, shot, scale, factors, downsampling):
             cells[scale, factor].append(scores)
     return [
-        {"space": 2 * scale, "time": factor, "frames": "interpolated" if factor > 1 else "captured", "count": len(frames)}
+        {
+            "space": 2 * scale,
+            "time": factor,
+            "frames": "interpolated" if factor > 1 else "captured",
+            "count": len(frames),
+        }
         | mean_scores(frames)
         for (scale, factor), frames in sorted(cells.items())
     ]

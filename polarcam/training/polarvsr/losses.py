@@ -35,7 +35,7 @@ def flow_loss(estimate: Tensor, truth: Tensor) -> Tensor:
 def distances(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """D_I, D_p and D_phi, for each colour.
 
-    Half the squared chord between (cos 2 AoP, sin 2 AoP) vectors is 1 - cos 2 dAoP, and fades where neither has an angle.
+    Half the squared chord between (cos 2 AoP, sin 2 AoP) vectors is 1 - cos 2 dAoP. It fades with the DoLP.
     """
     (cos, sin, dolp), (other_cos, other_sin, other_dolp) = polarization(first), polarization(second)
     aop = ((cos - other_cos).square() + (sin - other_sin).square()) / 2

@@ -1,0 +1,173 @@
+"""PolarAPP's method, and its two estimates in the product."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from support import counts, synthetic_frames, write_recording
+from test_training_data import AXIS
+from torch.func import functional_call
+from torch.nn import functional
+
+import polarcam
+from polarcam.core import mosaic
+from polarcam.core.estimates import working_shape
+from polarcam.core.resampling import resized
+from polarcam.engines.agreement import map_disagreement
+from polarcam.engines.selection import open_estimator
+from polarcam.models import networks
+from polarcam.models.architectures import Restormer, TaskUnet
+from polarcam.models.files import find_task
+from polarcam.models.polarapp.task_network import finished
+from polarcam.training.data.shading import emitted, mirrored
+from polarcam.training.data.surfaces import ELLIPSOID, solid
+from polarcam.training.evaluation import metrics
+from polarcam.training.evaluation.baselines import physical_normals
+from polarcam.training.polarapp.alignment import FeatureTransforms, meta_loss
+from polarcam.training.polarapp.equivariance import TURN, random_transforms, sensed, transformed
+from polarcam.training.polarapp.losses import demosaicking_loss, normals_loss
+from polarcam.training.polarapp.stages import Cascade
+
+
+def ball(side=128, body=0.3, gloss=0.6):
+    axis = np.linspace(AXIS[0], AXIS[-1], side, dtype=np.float32)
+    _, normals, cover = solid(*np.meshgrid(axis, -axis), ELLIPSOID, np.eye(3), 0.01)
+    light = (body * emitted(normals, 1.5) + gloss * mirrored(normals, 1.5)) * cover
+    return np.moveaxis(light, 0, 2)[:, :, None].repeat(3, axis=2), np.moveaxis(normals, 0, 2), cover
+
+
+def test_the_meta_gradient_matches_finite_differences():
+    torch.manual_seed(0)
+    demosaicker, task = networks.build(Restormer(4, (1, 1, 1))), networks.build(TaskUnet("normals", (4, 4, 4, 4)))
+    transforms = FeatureTransforms(*([width for _, width in each.levels] for each in (demosaicker, task)))
+    cascade, mosaics, label = (
+        Cascade(demosaicker, task),
+        torch.rand(2, 1, 1, 32, 32),
+        functional.normalize(torch.rand(1, 32, 32, 3), dim=3),
+    )
+    for weight in [*cascade.parameters(), *transforms.parameters()]:
+        weight.data += 0.05 * torch.randn_like(weight)
+    cascade, transforms, mosaics = cascade.double(), transforms.double(), mosaics.double()
+
+    def loss():
+        def goal(weights):
+            return normals_loss(functional_call(cascade, weights, mosaics[1])[1], label, torch.ones(1, 32, 32))
+
+        def alignment(weights):
+            return transforms(*functional_call(cascade, weights, mosaics[0])[2])
+
+        return meta_loss(dict(cascade.named_parameters()), alignment, goal, inner_rate=0.5)
+
+    loss().backward()
+    assert all(weight.grad is None for weight in cascade.parameters())
+    for side in (transforms.demosaicker, transforms.task):
+        steps, values = [(weight, 1e-6 * torch.randn_like(weight)) for weight in side.parameters()], []
+        for sign in (1, -2, 1):
+            for weight, step in steps:
+                weight.data += sign * step
+            values.append(loss().item())
+        predicted = sum((weight.grad * step).sum().item() for weight, step in steps)
+        assert abs(predicted) > 1e-13
+        assert (values[0] - values[1]) / 2 == pytest.approx(predicted, rel=1e-3)
+
+
+@pytest.mark.parametrize("transform", [(0, 0, TURN, 1), (0, 0, -TURN, 1), (0, 0, 0, -1)])
+def test_eit_turns_the_angles_with_the_picture(transform):
+    scene, _, _ = ball(64)
+    moved, mask = transformed(torch.tensor(scene)[None], torch.tensor([transform], dtype=torch.float32))
+    assert np.abs(moved[0].numpy() - scene)[18:-18, 18:-18].max() < 0.02 * np.abs(scene[18:-18, 18:-18, :, 1]).max()
+    assert (mask[0, 0, 32, 32], mask[0, 0, 0, 0]) == (1, 0)
+
+
+def test_eit_senses_as_the_camera_does_and_never_shifts_by_whole_tiles():
+    scene = np.random.default_rng(0).random((16, 16, 3, 3), np.float32)
+    np.testing.assert_allclose(
+        functional.pixel_shuffle(sensed(torch.tensor(scene)[None]), 4)[0, 0], mosaic.sample(scene), atol=1e-6
+    )
+    assert all(
+        tuple(each) != (0, 0, 0, 1) and max(each[:2]) < 4 for each in random_transforms(100, np.random.default_rng(0))
+    )
+    dark = torch.zeros(1, 8, 8, 3, 3, requires_grad=True)
+    demosaicking_loss(dark, torch.zeros_like(dark)).backward()
+    assert dark.grad.isfinite().all()
+
+
+def test_the_measures_of_known_errors():
+    angles = np.radians([10, 20, 25, 45])
+    scores = metrics.normal_scores(
+        np.stack([np.sin(angles), 0 * angles, np.cos(angles)], axis=1), np.array([[0, 0, 1.0]] * 4)
+    )
+    assert list(scores.values()) == pytest.approx([25, 22.5, np.sqrt(787.5), 25, 50, 75])
+    grey = np.full((16, 16, 3), 0.5)
+    assert metrics.picture_scores(grey + 0.1, grey) == pytest.approx({"psnr": 20, "ssim": 0.6001 / 0.6101})
+    one, other = (
+        np.broadcast_to(polarcam.core.stokes.from_polarization(0.4, *each), (16, 16, 3, 3))
+        for each in ((0.5, 0.1), (0.4, -0.1))
+    )
+    scores = metrics.polarization_scores(one, other)
+    assert (scores["psnr_dolp"], scores["aop_mae_deg"]) == pytest.approx((20, np.degrees(0.2)), abs=1e-3)
+
+
+def test_physics_alone_solves_a_matte_ball():
+    scene, normals, cover = ball(gloss=0)
+    assert (
+        metrics.normal_scores(physical_normals(scene, cover, specular=False)[cover], normals[cover])["median_deg"] < 1
+    )
+
+
+@pytest.mark.parametrize("colors", [3, 1])
+def test_the_normals_of_a_ball_point_outwards_whatever_the_calibration_calls_zero(colors):
+    scene, normals, cover = ball()
+    raw, options = counts(scene[:, :, :colors], 65535), {"sensor": "color" if colors == 3 else "mono", "bits": 16}
+    frame = polarcam.reconstruct(raw, **options)
+    assert (frame.normals.shape, frame.normals.dtype, frame.transmission.shape) == (
+        (128, 128, 3),
+        np.float32,
+        (128, 128, colors),
+    )
+    np.testing.assert_allclose(np.linalg.norm(frame.normals, axis=2), 1, atol=1e-5)
+    assert metrics.normal_scores(frame.normals[cover], normals[cover])["mean_deg"] < 15
+    zeroed = polarcam.reconstruct(raw, calibration=polarcam.Calibration().zeroed(30), **options)
+    np.testing.assert_array_equal(zeroed.normals, frame.normals)
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_black_and_white_frames_give_finite_estimates(level):
+    frame = polarcam.reconstruct(np.full((8, 200), level, np.uint8), model="linear", sensor="color")
+    assert np.isfinite(frame.normals).all()
+    assert np.isfinite(frame.transmission).all()
+
+
+@pytest.mark.parametrize("task", ["normals", "transmission"])
+def test_the_estimators_agree_with_pytorch_on_every_back_end(gpu, task):
+    files, scene = find_task("live", task), ball(200)[0][:150]
+    shape = working_shape(scene.shape, files.architecture.working_side)
+    with torch.no_grad():
+        expected = finished(
+            task, torch.tensor(scene)[None], networks.load(files)(torch.tensor(resized(scene, shape))[None])
+        )[0]
+    reference = open_estimator(files, "torch", shape)
+    np.testing.assert_allclose(reference(scene), expected if task == "normals" else expected.relu(), atol=1e-3)
+    for backend in ("cpu", "tensorrt"):
+        estimator = open_estimator(files, backend, shape)
+        assert map_disagreement(shape, estimator, reference) is None
+        estimator.close()
+
+
+def test_process_exports_both_estimates(cli, tmp_path):
+    source = write_recording(tmp_path / "run.mcap", synthetic_frames(1, (128, 128))[1])
+    for out in (["-o", tmp_path / "numbers", "--format", "npy"], ["-o", tmp_path / "sheet.png"]):
+        assert cli("process", source, *out, "--outputs", "normals,transmission") == 0
+    assert [np.load(tmp_path / "numbers" / f"{task}_000000.npy").shape for task in ("normals", "transmission")] == [
+        (128, 128, 3)
+    ] * 2
+
+
+@pytest.mark.parametrize(("task", "score", "better"), [("normals", "mean_deg", min), ("transmission", "psnr", max)])
+def test_evaluate_puts_the_network_beside_physics(cli, monkeypatch, task, score, better):
+    monkeypatch.setattr("polarcam.training.evaluation.tasks.PROCEDURAL_SIDE", 128)
+    assert cli("evaluate", "--task", task, "--scenes", 6, "--json") == 0
+    network, physics = json.loads(cli.out)["rows"][:2]
+    assert (network["method"], physics["method"]) == ("network", "physics")
+    assert better(network[score], physics[score]) == network[score]

@@ -1,0 +1,175 @@
+"""PolarVSR's modules and losses against known answers, and its deployment."""
+
+from contextlib import closing
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from support import synthetic_frames, uniform
+from torch.nn import functional
+
+import polarcam
+from polarcam.core import mosaic, stokes
+from polarcam.core.resampling import output_coordinates
+from polarcam.engines import polarvsr
+from polarcam.engines.agreement import disagreement, probe_frames
+from polarcam.engines.engine import Job
+from polarcam.engines.selection import open_engine
+from polarcam.engines.tiles import spans
+from polarcam.models import networks
+from polarcam.models.architectures import PolarVsr
+from polarcam.models.layers import divergence_and_curl
+from polarcam.models.polarvsr.deformable import DeformableConv
+from polarcam.models.polarvsr.imaging import imaging_residual, sense
+from polarcam.models.polarvsr.initialization import half_size_planes, to_stokes
+from polarcam.models.polarvsr.queries import Queries
+from polarcam.models.polarvsr.splatting import Splatted, both_frames, splat, weighted
+from polarcam.training.polarvsr import losses
+
+
+def planes_of(scene):
+    return (
+        torch.tensor(stokes.to_angles(np.asarray(scene, np.float32)))
+        .permute(3, 2, 0, 1)
+        .reshape(1, 12, *scene.shape[:2])
+    )
+
+
+def light(dolp, aop_deg, level=0.4):
+    return to_stokes(planes_of(uniform(dolp, aop_deg, (level,) * 3, (8, 8))))
+
+
+def test_the_initialization_is_opencvs_bilinear_bayer_of_each_angle():
+    raw = np.random.default_rng(0).integers(0, 60000, (24, 32), np.uint16)
+    ours = half_size_planes(torch.tensor(raw.astype(np.float32))[None, None])[0].reshape(4, 3, 12, 16)
+    for (row, column), angle in np.ndenumerate(mosaic.ANGLE_INDEX[:2, :2]):
+        theirs = cv2.cvtColor(np.ascontiguousarray(raw[row::2, column::2]), cv2.COLOR_BayerRGGB2RGB)
+        np.testing.assert_allclose(ours[angle].permute(1, 2, 0)[1:-1, 1:-1], theirs[1:-1, 1:-1], atol=1)
+
+
+def test_the_imaging_operator_is_the_sensors_and_its_residual_is_what_the_sensor_misses():
+    scene = np.random.default_rng(0).random((32, 32, 3, 3), np.float32)
+    sensed = functional.pixel_shuffle(sense(planes_of(scene)), 4)[0, 0]
+    np.testing.assert_allclose(sensed, mosaic.sample(scene), atol=1e-6)
+    assert imaging_residual(planes_of(uniform())).abs().max() < 1e-6
+    red_and_blue = sense(imaging_residual(planes_of(scene)))[0, mosaic.COLOR_INDEX["color"].ravel() != 1]
+    assert red_and_blue.abs().max() < 1e-5 < imaging_residual(planes_of(scene)).abs().mean()
+
+
+def test_a_deformable_convolution_with_one_offset_is_a_convolution_of_the_shifted_image():
+    torch.manual_seed(0)
+    layer, image = DeformableConv(4, 1, groups=2), torch.rand(2, 4, 12, 14)
+    layer.steering.layers[0].bias.data = torch.tensor([8 * np.arctanh(2 / 8), 0, 30], dtype=torch.float32).repeat(18)
+    plain = functional.conv2d(image.roll(-2, 3), layer.weights.weight.reshape(4, 4, 3, 3), layer.weights.bias)
+    torch.testing.assert_close(layer(image, image[:, :1])[..., 1:-1, 1:-3], plain[..., :-2], atol=1e-5, rtol=0)
+
+
+def test_splatting_keeps_what_stays_inside_and_drops_the_rest():
+    values, flow = torch.rand(1, 2, 8, 8), torch.zeros(1, 2, 8, 8)
+    flow[:, 0], flow[:, 1] = 2.25, -1
+    moved = splat(values, flow)
+    torch.testing.assert_close(moved[..., :-1, 3:], 0.75 * values[..., 1:, 1:-2] + 0.25 * values[..., 1:, :-3])
+    assert not moved[..., -1, :].any()
+    assert not moved[..., :2].any()
+
+
+def test_the_more_important_pixel_wins_and_a_hole_takes_the_other_frame():
+    values, importance, flow = torch.zeros(2, 1, 1, 4), torch.ones(2, 1, 1, 4), torch.zeros(2, 2, 1, 4)
+    values[0, 0, 0, 0], values[1], importance[0, 0, 0, 0], flow[0, 0, 0, 0] = 1, 0.25, 1e4, 2
+    warped = Splatted.of(
+        splat(weighted(values, importance), flow), values, torch.tensor([0.7, 0.3]).reshape(2, 1, 1, 1)
+    )
+    torch.testing.assert_close(
+        both_frames(warped.shares * warped.values).flatten(), torch.tensor([0.25, 0.075, 1, 0.075]), atol=1e-3, rtol=0
+    )
+
+
+def test_divergence_and_curl_of_a_growing_clockwise_turn():
+    y, x = torch.meshgrid(torch.arange(9.0), torch.arange(9.0), indexing="ij")
+    divergence, curl = divergence_and_curl(torch.stack([0.1 * x - 0.2 * y, 0.2 * x + 0.1 * y])[None])
+    assert (divergence[0, 0, 4, 4].item(), curl[0, 0, 4, 4].item()) == pytest.approx((0.2, 0.4))
+
+
+def test_the_losses_of_known_errors():
+    truth, still = light(0.5, 10), torch.zeros(1, 2, 8, 8)
+    assert losses.intensity_loss(light(0, 0, 0.5), light(0, 0, 0.4)) == pytest.approx(0.1, abs=1e-5)
+    assert losses.intensity_loss(truth, truth) == pytest.approx(1e-5, rel=1e-3)
+    assert losses.flow_loss(still + 0.5, still) == pytest.approx(1)
+    for other, expected in [(light(0.3, 10), (0.2, 0)), (light(0.5, 40), (0, 0.5)), (light(0.5, 190), (0, 0))]:
+        assert [each.mean().item() for each in losses.distances(other, truth)[1:]] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_masks_send_a_change_of_polarization_to_one_loss_and_the_rest_to_the_other():
+    truth, wrong, still = light(0.5, 40), light(0.5, 70), torch.zeros(1, 2, 8, 8)
+    steady, turned = (losses.Variation.of(before, truth, still) for before in (truth, light(0.5, 10)))
+    relit = losses.Variation.of(light(0.5, 10, level=0.2), truth, still)
+    assert losses.variation_loss(wrong, truth, turned) == pytest.approx(0.5, abs=0.005)
+    assert losses.variation_loss(wrong, truth, steady) < 1e-3 > losses.variation_loss(wrong, truth, relit)
+    assert losses.smoothness_loss(wrong, steady) == pytest.approx(0.5, abs=0.005)
+    assert losses.smoothness_loss(wrong, turned) < 1e-3
+    assert losses.smoothness_loss(wrong, losses.Variation.of(truth, truth, still + 20)) == 0, "holes are left out"
+
+
+@pytest.mark.parametrize("level", [0, 0.4])
+def test_losses_and_gradients_are_finite_in_the_dark_and_without_polarization(level):
+    truth = light(0, 0, level)
+    estimate, variation = truth.clone().requires_grad_(), losses.Variation.of(truth, truth, torch.zeros(1, 2, 8, 8))
+    total = losses.variation_loss(estimate, truth, variation) + losses.smoothness_loss(estimate, variation)
+    (total + losses.intensity_loss(estimate, truth) + losses.unmasked_loss(estimate, truth)).backward()
+    assert total.isfinite()
+    assert estimate.grad.abs().max() < 1
+
+
+def test_the_published_widths_run_and_every_module_learns():
+    torch.manual_seed(0)
+    network, at = networks.build(PolarVsr()), torch.tensor(output_coordinates(16, 1.5))
+    assert round(sum(weight.numel() for weight in network.parameters() if weight.requires_grad) / 1e6, 1) == 11.7
+    for weight in network.parameters():
+        weight.data += 1e-3 * torch.randn_like(weight)  # the silent layers would hide the others
+    bases, queries = torch.rand(3, 16, 16, 3, 3), Queries(at, at, torch.tensor([1 / 1.5]))
+    made, flow = network(
+        torch.rand(2, 1, 16, 16), torch.randn(2, 2, 8, 8), bases[:2], bases[2:], queries, torch.full((1, 1, 1, 1), 0.3)
+    )
+    made.square().mean().backward()
+    assert (made.shape, flow.shape) == ((1, 24, 24, 3, 3), (2, 2, 24, 24))
+    assert [name for name, weight in network.named_parameters() if weight.requires_grad and not weight.grad.any()] == []
+
+
+def test_tiles_cover_the_output_once_and_keep_their_distance_from_inner_edges():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        scale, width, phase = random.uniform(1, 4), int(random.integers(4, 1500)), int(random.integers(4))
+        job = Job("color", (64, width), (0, phase), scale)
+        coordinates, length, margin = job.coordinates(1), job.padded_shape[1], int(random.integers(20, 92))
+        tiles = spans(coordinates, scale, length, 248, margin)
+        kept = np.concatenate([tile.coordinates[tile.kept] + tile.sensor.start for tile in tiles])
+        np.testing.assert_allclose(kept, coordinates, atol=1e-3)
+        assert len({(len(tile.coordinates), tile.sensor.stop - tile.sensor.start) for tile in tiles}) == 1
+        for tile in tiles:
+            own = tile.coordinates[tile.kept] + tile.sensor.start
+            assert not tile.sensor.start or own[0] - tile.sensor.start >= margin - 1
+            assert tile.sensor.stop == length or tile.sensor.stop - own[-1] >= margin - 1
+
+
+def test_tiles_leave_no_seams(monkeypatch):
+    job, results = Job("color", (64, 256), scale=1.25, interpolating=True), []
+    monkeypatch.setattr(polarvsr, "LONGEST_MOTION_PX", 8)
+    for side in (256, 0):
+        monkeypatch.setattr(polarvsr, "LARGEST_TILE_SIDE", side)
+        with closing(open_engine("studio", "torch", job)) as engine:
+            results.append(next(engine.between(*map(engine.encode, probe_frames(job)), [0.4]))[0])
+    assert 0 < np.abs(results[0] - results[1]).max() < 1e-3
+
+
+def test_studio_in_onnx_agrees_with_pytorch():
+    job = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)
+    with closing(open_engine("studio", "cpu", job)) as engine:
+        assert disagreement(engine, open_engine("studio", "torch", job)) is None
+
+
+def test_a_captured_frame_reads_the_same_alone_and_in_a_clip_and_can_be_shrunk():
+    raws, options = synthetic_frames(2, (64, 64))[1], {"model": "studio", "backend": "torch", "scale": 0.5}
+    frames = list(polarcam.stream(raws, interpolate=3, **options))
+    assert [frame.stokes.shape for frame in frames] == [(32, 32, 3, 3)] * 4
+    np.testing.assert_array_equal(frames[-1].stokes, polarcam.reconstruct(raws[1], **options).stokes)
