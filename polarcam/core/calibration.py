@@ -4,7 +4,6 @@ import json
 import math
 import os
 import zipfile
-import zlib
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from io import BytesIO
@@ -13,6 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from polarcam.core.errors import InputError
 from polarcam.core.mosaic import TILE, Sensor
@@ -47,7 +47,9 @@ class Calibration:
     @cached_property
     def label(self) -> str:
         """Tells calibrations apart, in a few words."""
-        parts = [] if self.maps is None else [f"{'+'.join(self.steps)} {zlib.crc32(self.maps.tobytes()):08x}"]
+        parts = []
+        if self.maps is not None:
+            parts.append(f"{'+'.join(self.steps)} {crc32(np.ascontiguousarray(self.maps).data):08x}")
         if self.aop_zero_deg or not parts:
             parts.append(f"AoP zero at {self.aop_zero_deg:.2f} deg")
         return "; ".join(parts)

@@ -15,10 +15,13 @@ from polarcam.core.bands import in_bands
 from polarcam.core.calibration import Calibration
 from polarcam.core.compiled import compiled
 from polarcam.core.frames import Layout, RawFrame
+from polarcam.core.memory import empty
 from polarcam.core.mosaic import ANGLE_INDEX, pad_tiles
 from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats
 
 F = np.float32
+Terms = NDArray[np.int16]
+MOST_STEPS = np.iinfo(np.int16).max
 IDEAL = 2 * ANGLES_FROM_STOKES[ANGLE_INDEX[:2, :2].ravel(), 1:]
 """(4, 2): a1 and a2 of the super-pixel's sites, row by row."""
 
@@ -29,28 +32,31 @@ def by_site(plane: NDArray[Any]) -> NDArray[Any]:
 
 
 @compiled
-def _correct(mosaic: NDArray[Any], terms: Floats, left: int, levels: Floats, ideal: Floats, out: Floats) -> None:
-    """`terms` is (rows, 4 sites, 4, columns): dark, 1 / gain, and what to subtract of each of the two differences."""
-    width, (per_count, pedestal) = mosaic.shape[1] // 2, levels
-    sites, first, second = np.empty((4, width), F), np.empty(width, F), np.empty(width, F)
-    for row in range(len(mosaic) // 2):
-        first[:], second[:] = 0, 0
-        for site in range(4):
-            line, values = mosaic[2 * row + site // 2, site % 2 :], sites[site]
-            dark, factor = terms[row, site, 0, left:], terms[row, site, 1, left:]
+def _difference(part: int, a: float, b: float, c: float, d: float) -> float:
+    """S1 or S2 of a super-pixel's sites, if they were ideal."""
+    return IDEAL[0, part] * a + IDEAL[1, part] * b + IDEAL[2, part] * c + IDEAL[3, part] * d
+
+
+@compiled
+def _correct(mosaic: NDArray[Any], terms: Terms, left: int, levels: Floats, steps: Floats, out: Floats) -> None:
+    """`terms` is (rows, 4, columns) in `steps`: dark, gain, and what to subtract of each of the two differences."""
+    width, (per_count, pedestal), (dark_step, gain_step, first_step, second_step) = mosaic.shape[1], levels, steps
+    first, second = np.empty(width, F), np.empty(width, F)
+    for row in range(0, len(mosaic), 2):
+        for y in range(row, row + 2):
+            line, dark, gain, values = mosaic[y], terms[y, 0, left:], terms[y, 1, left:], out[y]
             for x in range(width):
-                values[x] = (F(line[2 * x]) * per_count - pedestal - dark[x]) * factor[x]
+                values[x] = (F(line[x]) * per_count - pedestal - F(dark[x]) * dark_step) / (F(gain[x]) * gain_step)
+        upper, lower = out[row], out[row + 1]
+        for x in range(width // 2):
+            even, odd = np.uint64(2 * x), np.uint64(2 * x + 1)  # unsigned, or the loop is not vectorized
+            a, b, c, d = upper[even], upper[odd], lower[even], lower[odd]
+            first[even] = first[odd] = first_step * _difference(0, a, b, c, d)
+            second[even] = second[odd] = second_step * _difference(1, a, b, c, d)
+        for y in range(row, row + 2):
+            of_first, of_second, values = terms[y, 2, left:], terms[y, 3, left:], out[y]
             for x in range(width):
-                first[x] += ideal[site, 0] * values[x]
-                second[x] += ideal[site, 1] * values[x]
-        for site in range(4):
-            of_first, of_second, values = terms[row, site, 2, left:], terms[row, site, 3, left:], sites[site]
-            for x in range(width):
-                values[x] -= of_first[x] * first[x] + of_second[x] * second[x]
-        for half in range(2):
-            line_out, even, odd = out[2 * row + half], sites[2 * half], sites[2 * half + 1]
-            for x in range(width):
-                line_out[2 * x], line_out[2 * x + 1] = even[x], odd[x]
+                values[x] -= F(of_first[x]) * first[x] + F(of_second[x]) * second[x]
 
 
 class Correction:
@@ -66,13 +72,14 @@ class Correction:
         (p, r), (q, s) = (np.tensordot(IDEAL.T, part, 1) for part in (a1, a2))
         determinant = np.maximum(p * s - q * r, F(0.1))
         e1, e2 = a1 - IDEAL[:, 0, None, None], a2 - IDEAL[:, 1, None, None]
-        terms = (
-            dark,
-            1 / np.where(gain > 0, gain, F(1)),
-            (e1 * s - e2 * r) / determinant,
-            (e2 * p - e1 * q) / determinant,
-        )
-        self._terms = np.stack([term.swapaxes(0, 1) for term in terms], axis=2)
+        terms = dark, np.where(gain > 0, gain, F(1)), (e1 * s - e2 * r) / determinant, (e2 * p - e1 * q) / determinant
+        # Reading the terms is most of the work, so each is held in 16 bits, as whole steps up to its largest.
+        self._steps = np.array([np.abs(term).max() / MOST_STEPS or 1 for term in terms], F)
+        self._terms = np.empty((calibration.maps.shape[1], len(terms), calibration.maps.shape[2]), np.int16)
+        for index, term in enumerate(terms):
+            for site, (row, column) in enumerate(np.ndindex(2, 2)):
+                self._terms[row::2, index, column::2] = np.rint(term[site] / self._steps[index])
+        np.maximum(self._terms[:, 1], 1, out=self._terms[:, 1])
 
     def _pedestal(self, layout: Layout) -> float:
         """What to subtract besides the dark map. A black level that differs from the calibration's takes its place."""
@@ -93,11 +100,13 @@ class Correction:
         left, top = (int(value) for value in np.subtract(layout.origin, self._calibration.origin))
         mosaic = pad_tiles(raw.mosaic, (top % 2, left % 2), ((top + height) % 2, (left + width) % 2))
         mosaic = np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else F)
-        levels, out = np.array([1 / layout.white_level, self._pedestal(layout)], F), np.empty(mosaic.shape, F)
+        levels, out = np.array([1 / layout.white_level, self._pedestal(layout)], F), empty(mosaic.shape)
 
         def work(start: int, stop: int) -> None:
             rows = slice(2 * start, 2 * stop)
-            _correct(mosaic[rows], self._terms[top // 2 + start :], left // 2, levels, IDEAL, out[rows])
+            _correct(
+                mosaic[rows], self._terms[top - top % 2 + 2 * start :], left - left % 2, levels, self._steps, out[rows]
+            )
 
         in_bands(work, len(mosaic) // 2, mosaic.size)
         corrected = np.ascontiguousarray(out[top % 2 : top % 2 + height, left % 2 : left % 2 + width])
