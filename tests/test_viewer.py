@@ -122,3 +122,10 @@ def test_crops_come_in_few_sizes_on_whole_tiles_inside_any_frame():
     random, raw = np.random.default_rng(0), RawFrame(np.zeros((1003, 1501), np.uint8), Layout(origin=(1, 2)))
     crops = [Crop.around([(x, y, x + 99, y + 50)], raw) for x, y in random.uniform(0, [1400, 950], (300, 2))]
     assert {(crop.of(raw).mosaic.shape, crop.of(raw).layout.phase) for crop in crops} == {((203, 269), (2, 1))}
+
+
+def test_a_mono_sensor_has_no_second_model_to_compare():
+    mono = replace(RAW, layout=Layout("mono"))
+    assert plans(Wish(Options(interpolate=2), compared="linear"), mono)[0].all_options == [
+        Options("linear", "cpu", interpolate=2)
+    ]

@@ -12,10 +12,10 @@ from polarcam.core.errors import InputError
 from polarcam.core.measurement import BINS, histogram, measure
 from polarcam.core.views import Display
 from polarcam.pipeline import offline
-from polarcam.pipeline.crops import model_for
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
 from polarcam.pipeline.viewing.gauge import measuring_options
+from polarcam.pipeline.viewing.planning import plans
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.workers import Progress
 
@@ -47,8 +47,9 @@ class Exporting:
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
         display = replace(wish.display, marks="none" if wish.display.marks == "none" else "maps")
-        options = replace(wish.options, model=model_for(wish.options.model, window.moment().raw))
-        return Recipe(form, wish.views, options, display, window.average, compared=wish.compared, wipe=wipe)
+        plan = plans(wish, window.moment().raw)[0]
+        options = replace(wish.options, model=plan.options.model)
+        return Recipe(form, wish.views, options, display, window.average, compared=plan.compared, wipe=wipe)
 
     def save_picture(self) -> None:
         window = self._window

@@ -71,10 +71,13 @@ def plans(wish: Wish, raw: RawFrame) -> tuple[Plan, Plan]:
         crop = Crop.around([wish.box], raw) if wish.box else crop
         enough = next((scale for scale in SCALES if scale >= SHARP_ENOUGH * wish.magnification), math.inf)
         options = replace(options, scale=min(options.scale, enough))
-    if options.model == "linear" and not wish.compared:
+    compared = wish.compared and model_for(wish.compared, raw)
+    if compared == options.model:  # as for a mono sensor. One engine cannot follow two streams.
+        compared = None
+    if options.model == "linear" and not compared:
         options = replace(options, backend="cpu")
     stand_in = Plan(Options("linear", "cpu", min(options.scale, 1)), crop)
-    return Plan(options, crop, wish.compared and model_for(wish.compared, raw)), stand_in
+    return Plan(options, crop, compared), stand_in
 
 
 @dataclass
