@@ -109,7 +109,7 @@ def test_a_model_that_becomes_slow_gives_way_and_is_tried_again(monkeypatch):
     speeds.note_trial(plan, 0.02)
     verdicts = [speeds.note(plan, 0.06) or speeds.is_too_slow(plan, 1 / 24, on_cpu=True) for _ in range(10)]
     assert (verdicts[2], verdicts[-1], speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True)) == (False, True, None)
-    monkeypatch.setattr("time.monotonic", lambda: 1e12)
+    monkeypatch.setattr("time.perf_counter", lambda: 1e12)
     assert speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True) == plan
 
 

@@ -1,4 +1,7 @@
-"""The two kinds of thread that keep slow work away from the window."""
+"""The two kinds of thread that keep slow work away from the window.
+
+Frames are timed by `perf_counter`, here and in `viewing`: on Windows before Python 3.13, `monotonic` ticks every 16 ms.
+"""
 
 import logging
 import threading
@@ -53,7 +56,7 @@ class Worker(Generic[Item]):
     def put(self, item: Item | None, delay_s: float = 0, *, urgent: bool = False) -> Item | None:
         """Returns the item that this one displaces. An urgent one cuts the rest short."""
         with self._changed:
-            displaced, self._item, self._due_s = self._item, item, time.monotonic() + delay_s
+            displaced, self._item, self._due_s = self._item, item, time.perf_counter() + delay_s
             self._urgent = urgent
             self._changed.notify()
         return displaced
@@ -63,7 +66,7 @@ class Worker(Generic[Item]):
             self._working = False
             while not self._stopping:
                 due_s = self._due_s if self._urgent else max(self._due_s, self._rested_s)
-                wait_s = None if self._item is None else due_s - time.monotonic()
+                wait_s = None if self._item is None else due_s - time.perf_counter()
                 if wait_s is not None and wait_s <= 0:
                     item, self._item, self._working = self._item, None, True
                     return item
@@ -73,7 +76,7 @@ class Worker(Generic[Item]):
     def _run(self) -> None:
         while (item := self._next()) is not None:
             rest_s = self._work(item)
-            self._rested_s = time.monotonic() + rest_s
+            self._rested_s = time.perf_counter() + rest_s
         self._finish()
 
     def stop(self) -> None:

@@ -100,10 +100,10 @@ class Drawer:
         """Compiles every graph, and returns the best time for a frame: the stand-in is using the CPU meanwhile."""
         costs_s = []
         for index in range(WARM_UPS + TIMED_ROUNDS):
-            started_s = time.monotonic()
+            started_s = time.perf_counter()
             for _ in self.stream(Moment(replace(raw, timestamp_ns=index)), plan, wish, jump=not index):
                 pass
-            costs_s.append(time.monotonic() - started_s)
+            costs_s.append(time.perf_counter() - started_s)
             if index >= WARM_UPS and min(costs_s[WARM_UPS:]) > HOPELESS**2 * budget_s:
                 break
         self._last = None

@@ -83,14 +83,14 @@ class Gauge:
         )
 
     def _work(self, asked: tuple[Order, deque[Numbers]]) -> float:
-        (order, results), started_s = asked, time.monotonic()
+        (order, results), started_s = asked, time.perf_counter()
         try:
             results.append(self._measure(order))
             self.failure = ""
         except Exception as error:
             self.failure = sentence(error)
         # The lesser of the last two, because a new size of region also pays for compiling.
-        earlier_s, self._cost_s = self._cost_s, time.monotonic() - started_s
+        earlier_s, self._cost_s = self._cost_s, time.perf_counter() - started_s
         return min(earlier_s, self._cost_s) * (1 / BUSY_SHARE - 1)
 
     def stop(self) -> None:

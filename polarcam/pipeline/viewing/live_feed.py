@@ -58,7 +58,7 @@ class LiveFeed:
     def on_frame(self, frame: RawFrame | None, camera_lost: int) -> None:
         if not frame:
             return
-        backlog, now_s = recorder.backlog if (recorder := self.recorder) else 0, time.monotonic()
+        backlog, now_s = recorder.backlog if (recorder := self.recorder) else 0, time.perf_counter()
         self._viewer.yielding = backlog > BEHIND_FROM
         if self._viewer.yielding and now_s < self._passed_s + backlog * LONGEST_YIELD_S:
             self._viewer.skipped += 1

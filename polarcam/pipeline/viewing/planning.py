@@ -84,7 +84,7 @@ def plans(wish: Wish, raw: RawFrame) -> tuple[Plan, Plan]:
 class _Record:
     costs_s: deque[float]
     retry_after_s: float
-    measured_s: float = field(default_factory=time.monotonic)
+    measured_s: float = field(default_factory=time.perf_counter)
 
 
 class Speeds:
@@ -100,7 +100,7 @@ class Speeds:
     def note(self, plan: Plan, cost_s: float) -> None:
         if record := self._records.get(plan.size):
             record.costs_s.append(cost_s)
-            record.measured_s = time.monotonic()
+            record.measured_s = time.perf_counter()
 
     def cost_s(self, plan: Plan) -> float | None:
         record = self._records.get(plan.size)
@@ -116,7 +116,7 @@ class Speeds:
             statistics.median(record.costs_s) * plan.crop.pixels / (width * height)
             for (options, width, height, compared), record in self._records.items()
             if (kind(options), compared) == (kind(plan.options), plan.compared)
-            and time.monotonic() < record.measured_s + LAST_RETRY_S
+            and time.perf_counter() < record.measured_s + LAST_RETRY_S
         ]
         return min(estimates, default=None)
 
@@ -129,7 +129,7 @@ class Speeds:
         """What to time now, if anything. A large trial would take the CPU from the display, so a sample goes first."""
         record, sample = self._records.get(plan.size), plan.sample(raw)
         if record and self.is_too_slow(plan, budget_s, on_cpu=on_cpu):
-            if time.monotonic() < record.measured_s + record.retry_after_s:
+            if time.perf_counter() < record.measured_s + record.retry_after_s:
                 return None
         elif record:
             return plan  # its engine was closed meanwhile

@@ -63,7 +63,7 @@ class Player:
         """False if the user asked for something else meanwhile."""
         viewer = self._viewer
         while (
-            (wait_s := self._due_s - time.monotonic()) > 0
+            (wait_s := self._due_s - time.perf_counter()) > 0
             or (busy and not viewer.has_room)
             or (draining and not viewer.drained)
         ):
@@ -74,7 +74,7 @@ class Player:
     def _show_sought(self, position: int, step: int) -> None:
         frame, viewer = self._read(position), self._viewer
         if self.playing:
-            self._due_s, self._timestamp_ns = time.monotonic(), frame.timestamp_ns
+            self._due_s, self._timestamp_ns = time.perf_counter(), frame.timestamp_ns
             viewer.offer(Moment(frame, position), jump=True)
         else:
             following = self._read(position + self.average) if step else None
@@ -84,7 +84,7 @@ class Player:
     def _show_next(self, position: int) -> None:
         frame, in_time = self._read(position), self._viewer.wish.keep_rate
         step_s = min(max((frame.timestamp_ns - self._timestamp_ns) / 1e9 / self.speed, 0), LONGEST_STEP_S)
-        self._due_s = max(self._due_s + step_s, time.monotonic() - (LONGEST_STEP_S if in_time else 0))
+        self._due_s = max(self._due_s + step_s, time.perf_counter() - (LONGEST_STEP_S if in_time else 0))
         self._timestamp_ns = frame.timestamp_ns
         with self._changed:
             if self._wait_while(busy=not in_time):
@@ -101,7 +101,7 @@ class Player:
                 self.playing = self.looping and len(self.span) > self.average
                 self.seek(self.span.start if self.playing else position)
             return None
-        behind_s = max(time.monotonic() - self._due_s, SHORTEST_PERIOD_S) if viewer.wish.keep_rate else 0
+        behind_s = max(time.perf_counter() - self._due_s, SHORTEST_PERIOD_S) if viewer.wish.keep_rate else 0
         count = min(max(math.floor(behind_s / viewer.period_s), 1), left)
         viewer.skipped += count - 1
         self.place = position + count * self.average, 0

@@ -86,7 +86,7 @@ class Viewer:
         """One of a stream of captured frames. After a `jump`, nothing is interpolated."""
         with self.lock:
             self._epoch += jump or self._holding
-            self._moment, self._holding, self._offered_s = moment, False, time.monotonic()
+            self._moment, self._holding, self._offered_s = moment, False, time.perf_counter()
             self._route()
 
     def hold(self, moment: Moment) -> None:
@@ -95,7 +95,7 @@ class Viewer:
             if not self._holding:
                 self._first_serial = self._serial + 1
                 self._ready.clear()
-            self._moment, self._holding, self._settled_s = moment, True, time.monotonic() + SETTLING_S
+            self._moment, self._holding, self._settled_s = moment, True, time.perf_counter() + SETTLING_S
             self._route()
 
     def clear(self) -> None:
@@ -111,7 +111,7 @@ class Viewer:
             if wish == self.wish:
                 return
             if (wish.box, wish.magnification) != (self.wish.box, self.wish.magnification):
-                self._settled_s = time.monotonic() + SETTLING_S
+                self._settled_s = time.perf_counter() + SETTLING_S
             if (wish.options, wish.compared) != (self.wish.options, self.wish.compared):
                 self.failure, self._first_serial = None, self._serial + 1
                 self._warm.clear()
@@ -153,7 +153,7 @@ class Viewer:
         if not job.moment.step and (self.failure or not instant):
             self._quick.put(replace(job, plan=quick, standing_in="preparing"))
         if not self.failure:
-            self._fine.put(job, 0 if instant or job.moment.step else self._settled_s - time.monotonic())
+            self._fine.put(job, 0 if instant or job.moment.step else self._settled_s - time.perf_counter())
 
     def _route_stream(self, job: _Job, quick: Plan) -> None:
         fine, budget_s = job.plan, job.plan.budget_s(self.period_s)
@@ -168,7 +168,7 @@ class Viewer:
         else:
             reason = "" if fine == quick else "slow" if slow else "preparing"
             displaced = self._quick.put(replace(job, plan=quick, standing_in=reason))
-            free = self._fine.idle and not self.yielding and time.monotonic() > self._settled_s
+            free = self._fine.idle and not self.yielding and time.perf_counter() > self._settled_s
             if reason and free and not self.failure:
                 raw = job.moment.raw
                 if trial := fine if forced else self._speeds.next_trial(fine, raw, budget_s, on_cpu=on_cpu):
@@ -177,7 +177,7 @@ class Viewer:
 
     def poll(self) -> Shown | None:
         """The newest frame that is due, if any."""
-        now_s, shown = time.monotonic(), None
+        now_s, shown = time.perf_counter(), None
         with self.lock:
             while self._ready and self._ready[0].due_s <= now_s:
                 self.unshown += shown is not None and not shown.held
@@ -190,7 +190,7 @@ class Viewer:
 
     def _schedule(self, timestamp_ns: int, plan: Plan, *, jump: bool) -> float:
         """Spaced as they were captured, or as fast as they can be made if that is slower."""
-        count, now_s = plan.options.interpolate, time.monotonic()
+        count, now_s = plan.options.interpolate, time.perf_counter()
         work_s = (self._speeds.cost_s(plan) or 0) / count
         step_s = min(max((timestamp_ns - self._timestamp_ns) / 1e9 / self.speed, work_s), LONGEST_STEP_S)
         latest_s = now_s if jump or count == 1 else now_s + step_s * count
@@ -219,7 +219,7 @@ class Viewer:
         return True
 
     def _carry_out(self, lane: _Lane, job: _Job) -> float:
-        started_s, drawer = time.monotonic(), lane.drawer
+        started_s, drawer = time.perf_counter(), lane.drawer
         compiled = all(drawer.pool.holds(options, job.plan.crop) for options in job.plan.all_options)
         lane.occupied = job.kind == "trial" or not compiled
         if job.kind == "trial":
@@ -236,7 +236,7 @@ class Viewer:
         for shown in drawer.stream(job.moment, job.plan, job.wish, jump=jump):
             if not self._publish(shown, job, jump=jump):
                 return 0
-        cost_s = time.monotonic() - started_s
+        cost_s = time.perf_counter() - started_s
         if lane is self._fine_lane and not (jump and job.plan.options.interpolate > 1):
             with self.lock:
                 self._speeds.note(job.plan, cost_s)
