@@ -8,9 +8,14 @@ from itertools import takewhile
 
 import numpy as np
 import pytest
-from support import POLARCAM, require, start, wait_until
+from fakes.sensor import FlawedSensor
+from PyQt6.QtCore import QObject, pyqtSignal
+from support import FIXTURES, POLARCAM, require, start, wait_until
 
+from polarcam.app.arguments import parse
+from polarcam.app.gui import launch
 from polarcam.app.gui.preferences import Preferences
+from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.reconstruction import Options
 
 
@@ -64,3 +69,29 @@ def test_the_window_benchmark_counts_painted_and_recorded_frames(cli, tmp_path, 
     assert [(row["recorded"] > 0, row["lost"]) for row in rows] == [(False, 0)] * 2 + [(True, 0)] * 3
     assert all(row["painted_fps"] > 0 and row["drawn_by"].startswith("linear") for row in rows)
     assert list(tmp_path.iterdir()) == []
+
+
+class Session(QObject):
+    """Stands in for the application, on a desktop that logs off at once."""
+
+    aboutToQuit = pyqtSignal()
+
+    def exec(self):
+        self.aboutToQuit.emit()
+        assert self.recorder.finished.is_set()
+
+
+def test_calibration_none_is_obeyed_and_logging_off_finishes_the_recording(tmp_path, monkeypatch, qapp):
+    def show_source(window):
+        window.show_camera(Grabber(FlawedSensor((32, 32)), []))
+        assert not window.jobs.task
+        window.bar.record.trigger()
+        session.recorder = window.bar.recorder
+
+    preferences, session = Preferences(tmp_path / "window.ini"), Session()
+    preferences.set("calibration/777", str(FIXTURES / "calibration-v1.npz"))
+    preferences.set("recordings", str(tmp_path))
+    monkeypatch.setattr("polarcam.app.gui.preferences.Preferences", lambda: preferences)
+    monkeypatch.setattr(launch, "application", lambda: session)
+    arguments = parse(["view", "--model", "linear", "--calibration", "none"])
+    assert launch.show(arguments, arguments, show_source) == 0

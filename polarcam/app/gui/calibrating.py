@@ -22,6 +22,8 @@ class Calibrating:
     def __init__(self, window: "MainWindow") -> None:
         self._window = window
         self.dialog: CalibrationDialog | None = None
+        self.restores = True
+        """Whether a camera that opens without a calibration gets the one that it last had."""
 
     @property
     def _key(self) -> str | None:
@@ -49,7 +51,8 @@ class Calibrating:
         )
 
     def restore(self) -> None:
-        if self._key and not self._window.bar.calibration and (path := self._window.preferences.get(self._key, "")):
+        wanted = self.restores and not self._window.bar.calibration
+        if wanted and self._key and (path := self._window.preferences.get(self._key, "")):
             self._load(Path(path))
 
     def load(self) -> None:

@@ -75,6 +75,8 @@ def show(arguments: Namespace, camera_arguments: Namespace, show_source: Callabl
 
     running, usual_hook = application(), sys.excepthook
     window = MainWindow(partial(starting_options, arguments), Preferences(), partial(connect, camera_arguments))
+    window.calibrating.restores = camera_arguments.calibration != "none"
+    running.aboutToQuit.connect(window.close)  # when Windows logs off, the process ends before `exec` returns
     # Left to itself, PyQt aborts at an exception in a slot, which would cut a recording short.
     sys.excepthook = lambda _, error, __: window.notice.complain(sentence(error))
     try:
