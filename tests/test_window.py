@@ -9,12 +9,14 @@ from PIL import Image
 from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PyQt6.QtGui import QDropEvent
 from PyQt6.QtTest import QTest
+from PyQt6.QtWidgets import QFileDialog, QLineEdit
 from support import aop_error_deg, counts, synthetic_frames, uniform, write_recording
 
 import polarcam
 from polarcam import Display, Ellipse, Rectangle
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.export_dialog import ExportDialog
+from polarcam.app.gui.preferences import Preferences
 from polarcam.core.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
@@ -329,3 +331,16 @@ def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_p
     sensor.info = replace(sensor.info, serial="778")
     with desk.live(sensor) as window:
         assert (window.jobs.task, window.bar.calibration) == (None, None)
+
+
+def test_saving_asks_about_the_file_that_the_added_suffix_names(tmp_path, monkeypatch, qapp):
+    def type_a_name(dialog):
+        dialog.findChild(QLineEdit).setText(str(tmp_path / typed.pop(0)))
+        return True
+
+    typed, questions = ["old", "new"], []
+    (tmp_path / "old.csv").touch()
+    monkeypatch.setattr(QFileDialog, "exec", type_a_name)
+    monkeypatch.setattr(dialogs, "agrees", lambda _, question: questions.append(question))
+    assert dialogs.file_to_save(None, Preferences(tmp_path / "window.ini"), "Save", "a.csv") == tmp_path / "new.csv"
+    assert questions == [f"{tmp_path / 'old.csv'} exists. Replace it?"]

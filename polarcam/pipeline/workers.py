@@ -25,7 +25,8 @@ def sentence(error: BaseException) -> str:
     if isinstance(error, PolarcamError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename or 'A file'}: {error.strerror}. Check the path, its permissions and the free space."
+        name = error.filename2 or error.filename or "A file"  # a rename's target, which Excel may be holding
+        return f"{name}: {error.strerror}. Check the path, its permissions, the free space, and that it is not in use."
     if isinstance(error, MemoryError):
         return "There is not enough memory. Lower the scale, or close other programs."
     return f"Something unexpected failed: {error!r}."

@@ -1,4 +1,4 @@
-"""Questions to the user. The pictures and any recording go on meanwhile."""
+"""Questions to the user. A recording goes on meanwhile."""
 
 from pathlib import Path
 
@@ -39,10 +39,16 @@ def file_to_save(parent: QWidget, preferences: Preferences, title: str, name: st
     dialog = QFileDialog(parent, title, str(preferences.folder("saved")), f"{KINDS[suffix]} (*{suffix})")
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(suffix)
+    # Some desktops' dialogs ask before the suffix is added, and so miss the file that would be replaced.
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
     dialog.selectFile(name)
-    chosen = dialog.selectedFiles() if dialog.exec() else []
+    path = None
+    while not path and dialog.exec():
+        (path,) = _remembered(preferences, "saved", dialog.selectedFiles())
+        if path.exists() and not agrees(parent, f"{path} exists. Replace it?"):
+            path = None
     dialog.deleteLater()
-    return next(iter(_remembered(preferences, "saved", chosen)), None)
+    return path
 
 
 def agrees(parent: QWidget, question: str) -> bool:

@@ -1,6 +1,7 @@
 """What the window remembers from one run to the next."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ class Preferences:
 
     def folder(self, key: str) -> Path:
         path = Path(self.get(key, "."))
-        return path.absolute() if path.is_dir() else Path.cwd()
+        return path.absolute() if os.path.isdir(path) else Path.cwd()  # `Path.is_dir` raises if access is denied
 
     @property
     def recent(self) -> list[str]:
