@@ -55,6 +55,7 @@ class CalibrationDialog(QDialog):
         column = QVBoxLayout(self)
         self.count = number_box((2, MOST_AVERAGED), 64, 16, " frames", "More frames leave less noise in the result")
         self.source_dolp = number_box((0.1, 1), 1, 0.01, "", "The DoLP of the light in step 3, from 0.1 to 1", 3)
+        self.source_dolp.valueChanged.connect(lambda: setattr(self, "calibration", None))  # the fit was for another
         column.addWidget(
             text_label(
                 "Keep the lens, aperture and focus that you will measure with. Any step may be left out.", wrap=True
@@ -62,7 +63,7 @@ class CalibrationDialog(QDialog):
         )
         capturing: list[QWidget | str] = ["Each capture", self.count] if self._camera else []
         column.addLayout(row(*capturing, "DoLP of the polarized light", self.source_dolp, None))
-        self.captures, self.states, self._controls = {}, {}, list[QWidget]()
+        self.captures, self.states, self._controls = {}, {}, list[QWidget]([self.source_dolp])
         for step, (title, advice) in STEPS.items():
             self.captures[step] = button("Capture", "Take the frames from the camera", lambda s=step: self._capture(s))  # type: ignore[misc]
             self.captures[step].setVisible(bool(self._camera))
