@@ -179,6 +179,7 @@ def test_a_turning_polarizer_is_measured_over_time_and_zeroed(desk):
         desk.finish("Set the AoP zero")
         desk.until(lambda: "zero" in window.measures.readings["R1"].basis.calibration)
         assert aop_error_deg(np.radians(window.measures.readings["R1"].aop_deg), 0) < 1e-3
+        assert "AoP zero only" in window.measures.basis.text()
 
 
 def test_the_wipe_shows_two_models_of_one_frame(desk, recording):

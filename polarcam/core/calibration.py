@@ -21,6 +21,7 @@ from polarcam.core.whole_files import whole_or_absent
 
 FORMAT_VERSION = 1
 LARGEST_BYTES = 2**30
+ZERO_WORDS = "AoP zero at"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Calibration:
         if self.maps is not None:
             parts.append(f"{'+'.join(self.steps)} {crc32(np.ascontiguousarray(self.maps).data):08x}")
         if self.aop_zero_deg or not parts:
-            parts.append(f"AoP zero at {self.aop_zero_deg:.2f} deg")
+            parts.append(f"{ZERO_WORDS} {self.aop_zero_deg:.2f} deg")
         return "; ".join(parts)
 
     def zeroed(self, aop_deg: float) -> "Calibration":

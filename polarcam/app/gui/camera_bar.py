@@ -112,6 +112,7 @@ class CameraBar(SourceBar):
             self.recorder.stop()
             return
         if self.grabber.failure:
+            self.failed.emit("Nothing is being recorded. Press Record again once the camera is back.")
             return
         stem, info, lost = time.strftime("polarcam-%Y%m%d-%H%M%S"), self.grabber.info, self.grabber.stream.lost
         names = (self._folder / f"{stem}{f'-{number}' if number else ''}.mcap" for number in range(1000))

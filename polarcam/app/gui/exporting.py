@@ -53,7 +53,8 @@ class Exporting:
 
     def save_picture(self) -> None:
         window = self._window
-        moment, recipe, bar = window.moment(), self._recipe("snapshot"), window.bar
+        moment, bar = window.moment(), window.bar
+        recipe = replace(self._recipe("snapshot"), average=moment.raw.averaged)
         name = recipe.outputs[0].replace("_", "-") if len(recipe.outputs) == 1 else f"frame-{moment.raw.frame_id}"
         if path := self._ask("Save the picture", f"{name}.png", "snapshot"):
             window.jobs.start(
@@ -83,7 +84,7 @@ class Exporting:
             return
         if "raw" in recipe.names and moment.raw.averaged > 1:
             raise InputError("The frame on screen is a mean. Set Average to 1 to export a raw frame.")
-        captured = replace(moment, following=None, step=0)
+        captured, recipe = replace(moment, following=None, step=0), replace(recipe, average=moment.raw.averaged)
         window.jobs.start(
             f"Exporting {out.name}",
             lambda progress: offline.save_moment(captured, out, recipe, bar.source_name, 0, progress),

@@ -14,7 +14,7 @@ from polarcam.pipeline.workers import Progress, Task
 
 Result = TypeVar("Result")
 
-NEWS_LASTS_S = 12
+NEWS_LASTS_S, MOST_WARNINGS = 12, 3
 STANDING, NEWS, TROUBLE = "#ffe9a8", "#cdebc9", "#ffc9c4"
 
 
@@ -23,10 +23,13 @@ class Warnings(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.unread: deque[str] = deque(maxlen=1)
+        self._unread: deque[str] = deque(maxlen=MOST_WARNINGS)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.unread.append(record.getMessage())
+        self._unread.append(record.getMessage())
+
+    def read(self) -> str:
+        return "  ".join(dict.fromkeys(self._unread.popleft() for _ in range(len(self._unread))))
 
 
 class Notice(QFrame):

@@ -121,9 +121,14 @@ class HistogramPlot(Plot):
 
     def show_histogram(self, histogram: Histogram | None) -> None:
         self.export.setEnabled(bool(histogram))
-        if not histogram or histogram is self._drawn:
+        if histogram is self._drawn:
             return
-        self._drawn, sites = histogram, np.maximum(histogram.counts, 0.5)
+        self._drawn = histogram
+        if not histogram:
+            self.draw({})
+            self.words.clear()
+            return
+        sites = np.maximum(histogram.counts, 0.5)
         keys = list(zip(ANGLES_DEG, REGION_COLORS, strict=False))
         self.draw({str(angle): (histogram.levels, sites[n], QColor(color)) for n, (angle, color) in enumerate(keys)})
         shares = histogram.clipped / histogram.counts.sum(axis=1)

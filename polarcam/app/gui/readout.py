@@ -10,6 +10,7 @@ from PyQt6.QtWidgets import QAbstractItemView, QHeaderView, QTableWidget, QTable
 from polarcam.app.gui.stage import Stage
 from polarcam.app.gui.theme import region_color
 from polarcam.core import optics
+from polarcam.core.calibration import ZERO_WORDS
 from polarcam.core.measurement import Basis, Reading
 from polarcam.core.pictures import AOP_FADES_BELOW
 
@@ -26,6 +27,8 @@ COLUMNS = {
 def basis_words(basis: Basis) -> str:
     averaged = f"mean of {basis.frames_averaged}" if basis.frames_averaged > 1 else "captured"
     calibration = "not calibrated" if basis.calibration == "none" else "calibrated"
+    if basis.calibration.startswith(ZERO_WORDS):
+        calibration = "AoP zero only"
     kind = "interpolated" if basis.interpolated else averaged
     return f"Model {basis.model}, frame id {basis.frame_id}, {kind}, {calibration}"
 

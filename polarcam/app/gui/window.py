@@ -217,8 +217,8 @@ class MainWindow(QMainWindow):
         viewer, bar = self.viewer, self.bar
         bar.refresh()
         self.measures.refresh_plots()
-        while self._warnings.unread:
-            self.notice.complain(self._warnings.unread.pop())
+        if warnings := self._warnings.read():
+            self.notice.complain(warnings)
         self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, bar.notice()])))
         rate_in, rate_out = self._rate_in.per_second(bar.frames_in()), self._rate_out.per_second(self.frames_shown)
         self.status.setText(

@@ -6,10 +6,10 @@ import time
 
 from polarcam.capture.clip import Clip
 from polarcam.core.averaging import averaged
-from polarcam.core.errors import PolarcamError
 from polarcam.core.frames import RawFrame
 from polarcam.pipeline.crops import Moment
 from polarcam.pipeline.viewing.viewer import LONGEST_STEP_S, SHORTEST_PERIOD_S, Viewer
+from polarcam.pipeline.workers import sentence
 
 POLL_S = 0.002
 
@@ -123,8 +123,8 @@ class Player:
                     self._show_sought(position, step)
                 else:
                     self._show_next(position)
-            except (PolarcamError, OSError) as error:
-                self.unreadable = self.unreadable | {position: str(error)}
+            except Exception as error:  # or the picture would freeze with no word
+                self.unreadable = self.unreadable | {position: sentence(error)}
             self._reading_sought = False
 
     def stop(self) -> None:

@@ -116,6 +116,8 @@ class Viewer:
                 self.failure, self._first_serial = None, self._serial + 1
                 self._warm.clear()
                 self._fine.put(wish)  # which frees its engines, even if it has no more to draw
+            if wish.views != self.wish.views:
+                self.failure = None  # it may have been one view's
             self.wish = wish
             self._epoch += self.period_s > SETTLING_S
             if self._moment and (self._holding or self.period_s > SETTLING_S):
