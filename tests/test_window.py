@@ -349,3 +349,11 @@ def test_saving_asks_about_the_file_that_the_added_suffix_names(tmp_path, monkey
     monkeypatch.setattr(dialogs, "agrees", lambda _, question: questions.append(question))
     assert dialogs.file_to_save(None, Preferences(tmp_path / "window.ini"), "Save", "a.csv") == tmp_path / "new.csv"
     assert questions == [f"{tmp_path / 'old.csv'} exists. Replace it?"]
+
+
+def test_a_file_that_opens_late_does_not_end_a_recording(desk, recording):
+    with desk.live() as window:
+        window.opening.open_path(recording)
+        desk.choose("Record")
+        desk.until(lambda: "Stop the recording first" in window.notice.text())
+        assert window.bar.recorder.accepting

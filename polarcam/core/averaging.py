@@ -30,10 +30,7 @@ class Mean:
         return same and frame.mosaic.shape == self._sum.shape
 
     def add(self, frame: RawFrame) -> None:
-        if not self.suits(frame):
-            raise InputError(
-                f"Frame {frame.frame_id} differs in size, exposure or gain from those it is averaged with."
-            )
+        """One that it `suits`."""
         self._sum += frame.mosaic
         np.maximum(self._peak, frame.mosaic, out=self._peak)
         self.count += 1

@@ -14,7 +14,7 @@ from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.measurement import Reading, measure
 from polarcam.core.pictures import AOP_FADES_BELOW
 from polarcam.core.shapes import Rectangle
-from polarcam.pipeline.crops import Crop, Moment, Pool
+from polarcam.pipeline.crops import Moment, reconstruct_once
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.workers import Progress
 
@@ -77,7 +77,7 @@ def zeroed_on_clip(calibration: Calibration | None, clip: Clip, region: Rectangl
     clip.use_calibration(calibration)
     if (raw := next(averaged(raw_frames(clip), MOST_AVERAGED), None)) is None:
         raise InputError(f"{clip.path} holds no readable frames.")
-    frame = Pool().frame(Moment(raw), Options("linear"), Crop.whole(raw))
+    frame = reconstruct_once(Moment(raw), Options("linear"), region)
     return zeroed_on(measure(frame, region), raw, clip.serial)
 
 

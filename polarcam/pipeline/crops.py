@@ -3,10 +3,11 @@
 import logging
 import math
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from polarcam.core.frames import PolarFrame, RawFrame
-from polarcam.core.shapes import Box
+from polarcam.core.shapes import Box, Rectangle
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 
 MARGIN = 48  # as far as the network sees
@@ -105,3 +106,10 @@ class Pool:
     def close(self) -> None:
         while self._kept:
             self._kept.popitem()[1].close()
+
+
+def reconstruct_once(moment: Moment, options: Options, region: Rectangle | None = None) -> PolarFrame:
+    """As much of the frame as the region needs."""
+    crop = Crop.around([region.box], moment.raw) if region and not moment.step else Crop.whole(moment.raw)
+    with closing(Pool()) as pool:
+        return pool.frame(moment, options, crop)

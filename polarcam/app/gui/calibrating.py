@@ -1,6 +1,5 @@
 """The window's commands that make, load, save and zero a calibration."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
 from polarcam.core.measurement import measure
 from polarcam.pipeline.calibrating import zeroed_on
-from polarcam.pipeline.crops import Crop, Pool
+from polarcam.pipeline.crops import reconstruct_once
 from polarcam.pipeline.viewing.gauge import measuring_options
 
 if TYPE_CHECKING:
@@ -31,16 +30,12 @@ class Calibrating:
         bar = self._window.bar
         return f"calibration/{bar.serial}" if isinstance(bar, CameraBar) and bar.serial else None
 
-    def _check_free(self) -> None:
-        self._window.jobs.check_free()
-        self._window.bar.check_free()
-
     def _remember(self, path: Path | None) -> None:
         if self._key:
             self._window.preferences.set(self._key, str(path.absolute()) if path else "")
 
     def _use(self, calibration: Calibration | None, path: Path | None) -> None:
-        self._check_free()
+        self._window.check_free()
         self._window.bar.set_calibration(calibration)
         self._remember(path)
         self._window.notice.say(f"Calibrated with {path}." if path else "No calibration is applied now.")
@@ -56,7 +51,7 @@ class Calibrating:
             self._load(Path(path))
 
     def load(self) -> None:
-        self._check_free()
+        self._window.check_free()
         for path in dialogs.files_to_open(
             self._window, self._window.preferences, "Load a calibration", "Calibrations (*.npz)"
         ):
@@ -100,14 +95,12 @@ class Calibrating:
     def zero(self) -> None:
         """On the selected region, or else on the whole frame."""
         window = self._window
-        self._check_free()
+        self._window.check_free()
         moment, region, channel = window.moment(), window.stage.chosen_region, window.measures.channel.currentData()
         options, serial = measuring_options(window.viewer.options.model, moment), window.bar.serial
 
         def work(_: object) -> Calibration:
-            crop = Crop.around([region.box], moment.raw) if region else Crop.whole(moment.raw)
-            with closing(Pool()) as pool:
-                return zeroed_on(measure(pool.frame(moment, options, crop), region, channel), moment.raw, serial)
+            return zeroed_on(measure(reconstruct_once(moment, options, region), region, channel), moment.raw, serial)
 
         def apply(calibration: Calibration) -> None:
             window.bar.set_calibration(calibration)
@@ -118,7 +111,7 @@ class Calibrating:
         window.jobs.start("Setting the AoP zero", work, apply)
 
     def clear_zero(self) -> None:
-        self._check_free()
+        self._window.check_free()
         if calibration := self._window.bar.calibration:
             self._window.bar.set_calibration(
                 calibration.zeroed(-calibration.aop_zero_deg) if calibration.steps else None

@@ -1,6 +1,7 @@
 """One pane's picture, with the shapes over it. The mouse pans, zooms, draws and edits."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from PyQt6.QtCore import QEvent, QPointF, QRectF, Qt, pyqtSignal
 from PyQt6.QtGui import (
@@ -105,7 +106,7 @@ class Canvas(QWidget):
             painter.drawImage(place, _image(picture))
             painter.setClipRect(QRectF(0, 0, wipe_x or 0, self.height()))
         painter.setClipping(False)
-        names = [layer.model.replace("\\", "/").rstrip("/").rpartition("/")[2] for layer in shown.layers]
+        names = [Path(layer.model).name or layer.model for layer in shown.layers]
         if wipe_x is None:
             words = names[0] + ", interpolated" * (shown.interpolated and shown.held)
             self._tag(painter, words, QPointF(3, 3), WHITE if words == names[0] and not shown.standing_in else AMBER)

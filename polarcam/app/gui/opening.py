@@ -24,10 +24,6 @@ class Opening:
     def __init__(self, window: "MainWindow", connect: Connect) -> None:
         self._window, self._connect = window, connect
 
-    def _check_free(self) -> None:
-        self._window.jobs.check_free()
-        self._window.bar.check_free()
-
     def open_path(self, path: Path) -> None:
         def work(progress: Progress) -> tuple[Clip, RawFrame]:
             with ExitStack() as on_failure:
@@ -37,16 +33,23 @@ class Opening:
                 on_failure.pop_all()
             return clip, first
 
-        self._check_free()
-        self._window.jobs.start(f"Opening {path.name}", work, lambda opened: self._window.show_clip(*opened))
+        def show(opened: tuple[Clip, RawFrame]) -> None:
+            with ExitStack() as on_refusal:
+                on_refusal.enter_context(opened[0])
+                self._window.check_free()  # a recording may have been started meanwhile
+                on_refusal.pop_all()
+            self._window.show_clip(*opened)
+
+        self._window.check_free()
+        self._window.jobs.start(f"Opening {path.name}", work, show)
 
     def open_file(self) -> None:
-        self._check_free()
+        self._window.check_free()
         for path in dialogs.files_to_open(self._window, self._window.preferences, "Open"):
             self.open_path(path)
 
     def open_folder(self) -> None:
-        self._check_free()
+        self._window.check_free()
         for path in dialogs.folder_to_open(self._window, self._window.preferences, "Open a folder of frames"):
             self.open_path(path)
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -34,7 +33,7 @@ from polarcam.core.errors import InputError, PolarcamError
 from polarcam.core.frames import RawFrame
 from polarcam.core.measurement import white_balance
 from polarcam.core.views import USUAL_VIEWS, VIEWS
-from polarcam.pipeline.crops import Crop, Moment, Pool
+from polarcam.pipeline.crops import Moment, reconstruct_once
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
 from polarcam.pipeline.reconstruction import Options
@@ -126,6 +125,11 @@ class MainWindow(QMainWindow):
         except (PolarcamError, OSError) as error:
             self.notice.complain(sentence(error))
 
+    def check_free(self) -> None:
+        """Raises if the source or its calibration must not be changed now."""
+        self.jobs.check_free()
+        self.bar.check_free()
+
     def moment(self) -> Moment:
         if not self.shown:
             raise InputError("There is no frame on screen yet.")
@@ -196,8 +200,7 @@ class MainWindow(QMainWindow):
         moment, region, panel = self.moment(), self.stage.chosen_region, self.display_panel
 
         def work(_: object) -> tuple[float, float, float]:
-            with closing(Pool()) as pool:
-                return white_balance(pool.frame(moment, Options("linear"), Crop.whole(moment.raw)), region)
+            return white_balance(reconstruct_once(moment, Options("linear"), region), region)
 
         self.jobs.start("Balancing", work, lambda gains: panel.set_display(replace(panel.display, white_balance=gains)))
 

@@ -25,15 +25,11 @@ class Player:
         self.place = 0, 0
         self.frames = 0
         self.unreadable: dict[int, str] = {}
-        self._sought, self._reading_sought, self._stopping = True, False, False
+        self._sought, self._stopping = True, False
         self._changed = threading.Condition()
         self._due_s, self._timestamp_ns = 0.0, 0
         self._thread = threading.Thread(target=self._run, name="polarcam player")
         self._thread.start()
-
-    @property
-    def seeking(self) -> bool:
-        return self._sought or self._reading_sought
 
     def seek(self, position: int, step: int = 0) -> None:
         with self._changed:
@@ -114,7 +110,7 @@ class Player:
                 if self._stopping:
                     return
                 self._viewer.speed, self._viewer.period_s = self.speed, self.average / self.clip.fps / self.speed
-                sought, self._reading_sought, self._sought = self._sought, self._sought, False
+                sought, self._sought = self._sought, False
                 if not sought and self._advance() is None:
                     continue
                 position, step = self.place
@@ -125,7 +121,6 @@ class Player:
                     self._show_next(position)
             except Exception as error:  # or the picture would freeze with no word
                 self.unreadable = self.unreadable | {position: sentence(error)}
-            self._reading_sought = False
 
     def stop(self) -> None:
         with self._changed:
