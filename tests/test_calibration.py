@@ -267,3 +267,12 @@ def test_a_cut_or_a_flipped_bit_never_gives_other_numbers(tmp_path):
             except InputError:
                 continue
             assert (read.label, read.description()) == (whole.label, whole.description())
+
+
+def test_frames_taken_while_the_polarizer_turns_add_no_noise():
+    def errors(shots):
+        correction = Correction(fit(dark, flat, shots))
+        return rms_errors(SENSOR, lambda raw: super_pixels(correction.apply(raw).mosaic))
+
+    dark, flat, held = shot(SENSOR, level=0), shot(SENSOR, level=0.7), turned(count=32)
+    assert (errors(held + turned(range(10, 180, 15), count=1)) < 1.1 * errors(held)).all()

@@ -67,15 +67,23 @@ def _sources(readings: Floats, dolps: Floats) -> Floats:
     return turned(stokes, -np.angle(directions / nominal).mean() / 2) * polarizers[:, 0].mean() * 2
 
 
-def _fit(lights: Sequence[Floats], sources: Floats | None, flat: Floats | None, like: Floats, sensor: Sensor) -> Floats:
+def _solver(sources: Floats, shots: Sequence[Shot]) -> Floats:
+    """(colour, 3, shots): from a site's readings to its gain times (1, a1, a2), by least squares.
+
+    Each frame counts once, or the stray ones taken while the polarizer turned would bring most of the noise.
+    """
+    weights = np.sqrt([shot.mean.averaged for shot in shots])
+    return (2 * np.linalg.pinv(sources.swapaxes(0, 1) * weights[:, None]) * weights).astype(np.float32)
+
+
+def _fit(lights: Sequence[Floats], solver: Floats | None, flat: Floats | None, like: Floats, sensor: Sensor) -> Floats:
     """(3, H, W) gain, a1 and a2. The flat field gives the gains, so the polarized light may be shaded otherwise."""
     maps = np.ones((3, *like.shape), np.float32)
     for row, column in SITES:
         site = np.s_[row::TILE, column::TILE]
         maps[1][site], maps[2][site] = IDEAL[row % 2 * 2 + column % 2]
-        color = COLOR_INDEX[sensor][row, column]
-        if sources is not None:
-            weights = 2 * np.linalg.pinv(sources[:, color]).astype(np.float32)
+        if solver is not None:
+            weights = solver[COLOR_INDEX[sensor][row, column]]
             gain, *passed = np.tensordot(weights, np.stack([light[site] for light in lights]), 1)
             maps[0][site], (maps[1][site], maps[2][site]) = gain, np.divide(passed, np.maximum(gain, 1e-3))
     if flat is not None:
@@ -136,7 +144,8 @@ def _errors(
         found, whole = [], by_site(good).all(axis=0)
         for index, light in enumerate(lights):
             others = [other - floor for other in lights[:index] + lights[index + 1 :]]
-            maps = _without_faults(_fit(others, np.delete(sources, index, axis=0), even, light, sensor), ~good)
+            solver = _solver(np.delete(sources, index, axis=0), [*polarized[:index], *polarized[index + 1 :]])
+            maps = _without_faults(_fit(others, solver, even, light, sensor), ~good)
             pair = light - black, _corrected(light - floor, maps, sensor)
             found.append([_polarization_errors(each, sources[index], sensor)[:, whole] for each in pair])
         for part, name in enumerate(("dolp", "aop_deg")):
@@ -187,7 +196,8 @@ def fit(
         dolps = np.array([source_dolp] * len(lights) + [0] * bool(flat))
         sources = np.stack([_sources(each, dolps)[: len(lights)] for each in readings.swapaxes(0, 1)], axis=1)
     clipped = np.logical_or.reduce([shot.mean.mosaic >= CLIPPED_FROM for shot in shots])
-    maps = _without_faults(_fit(lights, sources, even, first.mosaic, layout.sensor), clipped)
+    solver = None if sources is None else _solver(sources, polarized)
+    maps = _without_faults(_fit(lights, solver, even, first.mosaic, layout.sensor), clipped)
     if (faulty := float(np.mean(maps[0] == 0))) > MOST_FAULTY:
         raise InputError(f"{faulty:.1%} of the pixels do not fit. Check that the light is even, and take more frames.")
     floor = dark.mean.mosaic if dark else np.full_like(first.mosaic, layout.black_level)
