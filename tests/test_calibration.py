@@ -12,7 +12,7 @@ import polarcam
 from polarcam import Calibration, InputError, Rectangle
 from polarcam.capture.recording import format as form
 from polarcam.core import calibration as calibration_module
-from polarcam.core.calibration_fit import fit
+from polarcam.core.calibration_fit import fit, report
 from polarcam.core.calibration_shots import gather, gather_steady
 from polarcam.core.correction import Correction
 from polarcam.core.stokes import from_angles
@@ -276,3 +276,8 @@ def test_frames_taken_while_the_polarizer_turns_add_no_noise():
 
     dark, flat, held = shot(SENSOR, level=0), shot(SENSOR, level=0.7), turned(count=32)
     assert (errors(held + turned(range(10, 180, 15), count=1)) < 1.1 * errors(held)).all()
+
+
+def test_the_report_tells_of_polarization_that_the_flat_field_bakes_in():
+    told = [" ".join(report(fit(None, shot(SENSOR, level=0.7, dolp=dolp), []))) for dolp in (0, 0.025)]
+    assert ("flat field read" in told[0], "flat field read a DoLP of 0.02" in told[1]) == (False, True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_shots import Shot, check_alike, check_dark, check_light, sampled
+from polarcam.core.calibration_shots import Shot, check_alike, check_dark, check_light, sampled, tile_stokes
 from polarcam.core.correction import IDEAL, Correction, by_site
 from polarcam.core.errors import InputError
 from polarcam.core.frames import CLIPPED_FROM, Layout, RawFrame
@@ -18,6 +18,7 @@ from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats, from_angles, turned
 
 LEAST_ANGLES, DISTINCT_DEG, WIDEST_GAP_DEG = 4, 10, 75
 ROUNDS = 200
+NOTABLE_FLAT_DOLP = 0.005
 FAULTY_GAIN, FAULTY_POLARIZER, MOST_FAULTY = 0.3, 0.4, 0.01
 # For each error: its words, its format, and the rise that is too small to matter.
 ERRORS = {
@@ -153,14 +154,28 @@ def _errors(
     return errors
 
 
+def _flat_dolp(maps: NDArray[np.float16], sensor: Sensor) -> float:
+    """What the flat field read before it became the gains, in its worst colour."""
+    gain = sampled(maps[1]).astype(np.float32)
+    stokes = tile_stokes(np.where(gain > 0, gain, np.float32(np.nan)), sensor)
+    return float(dolp_and_aop(np.nanmean(stokes, axis=(0, 1)))[0].max())
+
+
 def report(calibration: Calibration) -> list[str]:
     lines = [
         f"{words}, RMS: {form.format(errors[0])} before, {form.format(errors[1])} after."
         for name, (words, form, _) in ERRORS.items()
         if (errors := calibration.errors.get(name))
     ]
-    if calibration.maps is not None and (faulty := np.count_nonzero(calibration.maps[1] == 0)):
-        lines.append(f"{faulty} faulty pixels are marked as not valid.")
+    if (maps := calibration.maps) is not None:
+        if faulty := np.count_nonzero(maps[1] == 0):
+            lines.append(f"{faulty} faulty pixels are marked as not valid.")
+        # No frames can tell this polarization from unequal gains of the four angles, so the errors above miss it.
+        if "flat" in calibration.steps and (dolp := _flat_dolp(maps, calibration.sensor)) >= NOTABLE_FLAT_DOLP:
+            lines.append(
+                f"The flat field read a DoLP of {dolp:.3f}, which is taken as the sensor's error. If it was the "
+                "light's, readings will be off by that much. To check, turn the lamp by 90°: it should still read 0."
+            )
     return lines + [f"AoP zero: the sensor's {calibration.aop_zero_deg:.2f}°."] * bool(calibration.aop_zero_deg)
 
 
