@@ -61,6 +61,8 @@ class Gauge:
 
     def _measure(self, order: Order) -> Numbers:
         moment, channel, raw = order.moment, order.channel, order.moment.raw
+        if self._frames_of and self._frames_of[1] != order.model:
+            self._pool.close()  # or a network's engines would be held for as long as the window is open
         kept = self._frames if self._frames_of == (moment, order.model) else {}
         self._frames, self._frames_of, whole = {}, (moment, order.model), Crop.whole(raw)
         shapes: list[Shape] = [*order.regions.values(), *filter(None, [order.probe, order.line])]
