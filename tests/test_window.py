@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from fakes.sensor import FlawedSensor
 from PIL import Image
-from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PyQt6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
 from PyQt6.QtGui import QDropEvent
 from PyQt6.QtTest import QTest
-from PyQt6.QtWidgets import QFileDialog, QLineEdit
+from PyQt6.QtWidgets import QLineEdit
 from support import aop_error_deg, counts, synthetic_frames, uniform, write_recording
 
 import polarcam
@@ -339,14 +339,20 @@ def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_p
 
 
 def test_saving_asks_about_the_file_that_the_added_suffix_names(tmp_path, monkeypatch, qapp):
-    def type_a_name(dialog):
-        dialog.findChild(QLineEdit).setText(str(tmp_path / typed.pop(0)))
-        return True
+    def save_as(name):
+        dialog = qapp.activeModalWidget()
+        dialog.findChild(QLineEdit, "fileNameEdit").setText(name)
+        dialog.accept()
 
-    typed, questions = ["old", "new"], []
+    def refuse(_, question):
+        questions.append(question)
+        QTimer.singleShot(0, lambda: save_as("new"))
+
+    questions = []
     (tmp_path / "old.csv").touch()
-    monkeypatch.setattr(QFileDialog, "exec", type_a_name)
-    monkeypatch.setattr(dialogs, "agrees", lambda _, question: questions.append(question))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dialogs, "agrees", refuse)
+    QTimer.singleShot(0, lambda: save_as("old"))
     assert dialogs.file_to_save(None, Preferences(tmp_path / "window.ini"), "Save", "a.csv") == tmp_path / "new.csv"
     assert questions == [f"{tmp_path / 'old.csv'} exists. Replace it?"]
 
