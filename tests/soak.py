@@ -41,7 +41,8 @@ SIZES = {"96x80": 4, "160x128": 4, "216x168": 2, "512x400": 1}
 RECORDINGS_KEPT = 4
 MOST_CORES = 0.5
 PATIENCE_S = 120
-ALLOWED_GROWTH = {"memory_mb": 50, "threads": 0, "handles": 0, "qt_objects": 10}
+# Pools of threads and animations come and go. A leak at each switch would add hundreds.
+ALLOWED_GROWTH = {"memory_mb": 50, "threads": 2, "handles": 0, "qt_objects": 10}
 
 
 def camera_arguments(size="96x80", sensor="color", bits=8, fps=10):
