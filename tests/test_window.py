@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 from fakes.sensor import FlawedSensor
 from PIL import Image
-from PyQt6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PyQt6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
 from PyQt6.QtGui import QDropEvent
 from PyQt6.QtTest import QTest
+from PyQt6.QtWidgets import QLineEdit
 from support import aop_error_deg, counts, synthetic_frames, uniform, write_recording
 
 import polarcam
 from polarcam import Display, Ellipse, Rectangle
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.export_dialog import ExportDialog
+from polarcam.app.gui.preferences import Preferences
 from polarcam.core.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
@@ -177,6 +179,7 @@ def test_a_turning_polarizer_is_measured_over_time_and_zeroed(desk):
         desk.finish("Set the AoP zero")
         desk.until(lambda: "zero" in window.measures.readings["R1"].basis.calibration)
         assert aop_error_deg(np.radians(window.measures.readings["R1"].aop_deg), 0) < 1e-3
+        assert "AoP zero only" in window.measures.basis.text()
 
 
 def test_the_wipe_shows_two_models_of_one_frame(desk, recording):
@@ -317,6 +320,10 @@ def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_p
             assert ("Add one" in dialog.states["polarized"].text()) == (angle < 135)
         dialog.fit.click()
         desk.until(lambda: "DoLP error" in dialog.report.text())
+        dialog.source_dolp.setValue(0.99)
+        desk.until(lambda: not dialog.save.isEnabled())
+        dialog.fit.click()
+        desk.until(dialog.save.isEnabled)
         monkeypatch.setattr(dialogs, "file_to_save", lambda *_: tmp_path / "camera.npz")
         dialog.save.click()
         desk.until(lambda: "dark+flat+polarized" in window.frame_label.text())
@@ -329,3 +336,30 @@ def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_p
     sensor.info = replace(sensor.info, serial="778")
     with desk.live(sensor) as window:
         assert (window.jobs.task, window.bar.calibration) == (None, None)
+
+
+def test_saving_asks_about_the_file_that_the_added_suffix_names(tmp_path, monkeypatch, qapp):
+    def save_as(name):
+        dialog = qapp.activeModalWidget()
+        dialog.findChild(QLineEdit, "fileNameEdit").setText(name)
+        dialog.accept()
+
+    def refuse(_, question):
+        questions.append(question)
+        QTimer.singleShot(0, lambda: save_as("new"))
+
+    questions = []
+    (tmp_path / "old.csv").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(dialogs, "agrees", refuse)
+    QTimer.singleShot(0, lambda: save_as("old"))
+    assert dialogs.file_to_save(None, Preferences(tmp_path / "window.ini"), "Save", "a.csv") == tmp_path / "new.csv"
+    assert questions == [f"{tmp_path / 'old.csv'} exists. Replace it?"]
+
+
+def test_a_file_that_opens_late_does_not_end_a_recording(desk, recording):
+    with desk.live() as window:
+        window.opening.open_path(recording)
+        desk.choose("Record")
+        desk.until(lambda: "Stop the recording first" in window.notice.text())
+        assert window.bar.recorder.accepting

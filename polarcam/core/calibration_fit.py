@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_shots import Shot, check_alike, check_dark, check_light, sampled
+from polarcam.core.calibration_shots import Shot, check_alike, check_dark, check_light, sampled, tile_stokes
 from polarcam.core.correction import IDEAL, Correction, by_site
 from polarcam.core.errors import InputError
 from polarcam.core.frames import CLIPPED_FROM, Layout, RawFrame
@@ -18,6 +18,7 @@ from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats, from_angles, turned
 
 LEAST_ANGLES, DISTINCT_DEG, WIDEST_GAP_DEG = 4, 10, 75
 ROUNDS = 200
+NOTABLE_FLAT_DOLP = 0.005
 FAULTY_GAIN, FAULTY_POLARIZER, MOST_FAULTY = 0.3, 0.4, 0.01
 # For each error: its words, its format, and the rise that is too small to matter.
 ERRORS = {
@@ -67,15 +68,23 @@ def _sources(readings: Floats, dolps: Floats) -> Floats:
     return turned(stokes, -np.angle(directions / nominal).mean() / 2) * polarizers[:, 0].mean() * 2
 
 
-def _fit(lights: Sequence[Floats], sources: Floats | None, flat: Floats | None, like: Floats, sensor: Sensor) -> Floats:
+def _solver(sources: Floats, shots: Sequence[Shot]) -> Floats:
+    """(colour, 3, shots): from a site's readings to its gain times (1, a1, a2), by least squares.
+
+    Each frame counts once, or the stray ones taken while the polarizer turned would bring most of the noise.
+    """
+    weights = np.sqrt([shot.mean.averaged for shot in shots])
+    return (2 * np.linalg.pinv(sources.swapaxes(0, 1) * weights[:, None]) * weights).astype(np.float32)
+
+
+def _fit(lights: Sequence[Floats], solver: Floats | None, flat: Floats | None, like: Floats, sensor: Sensor) -> Floats:
     """(3, H, W) gain, a1 and a2. The flat field gives the gains, so the polarized light may be shaded otherwise."""
     maps = np.ones((3, *like.shape), np.float32)
     for row, column in SITES:
         site = np.s_[row::TILE, column::TILE]
         maps[1][site], maps[2][site] = IDEAL[row % 2 * 2 + column % 2]
-        color = COLOR_INDEX[sensor][row, column]
-        if sources is not None:
-            weights = 2 * np.linalg.pinv(sources[:, color]).astype(np.float32)
+        if solver is not None:
+            weights = solver[COLOR_INDEX[sensor][row, column]]
             gain, *passed = np.tensordot(weights, np.stack([light[site] for light in lights]), 1)
             maps[0][site], (maps[1][site], maps[2][site]) = gain, np.divide(passed, np.maximum(gain, 1e-3))
     if flat is not None:
@@ -136,12 +145,20 @@ def _errors(
         found, whole = [], by_site(good).all(axis=0)
         for index, light in enumerate(lights):
             others = [other - floor for other in lights[:index] + lights[index + 1 :]]
-            maps = _without_faults(_fit(others, np.delete(sources, index, axis=0), even, light, sensor), ~good)
+            solver = _solver(np.delete(sources, index, axis=0), [*polarized[:index], *polarized[index + 1 :]])
+            maps = _without_faults(_fit(others, solver, even, light, sensor), ~good)
             pair = light - black, _corrected(light - floor, maps, sensor)
             found.append([_polarization_errors(each, sources[index], sensor)[:, whole] for each in pair])
         for part, name in enumerate(("dolp", "aop_deg")):
             errors[name] = [_rms([each[when][part] for each in found]) for when in (0, 1)]
     return errors
+
+
+def _flat_dolp(maps: NDArray[np.float16], sensor: Sensor) -> float:
+    """What the flat field read before it became the gains, in its worst colour."""
+    gain = sampled(maps[1]).astype(np.float32)
+    stokes = tile_stokes(np.where(gain > 0, gain, np.float32(np.nan)), sensor)
+    return float(dolp_and_aop(np.nanmean(stokes, axis=(0, 1)))[0].max())
 
 
 def report(calibration: Calibration) -> list[str]:
@@ -150,8 +167,15 @@ def report(calibration: Calibration) -> list[str]:
         for name, (words, form, _) in ERRORS.items()
         if (errors := calibration.errors.get(name))
     ]
-    if calibration.maps is not None and (faulty := np.count_nonzero(calibration.maps[1] == 0)):
-        lines.append(f"{faulty} faulty pixels are marked as not valid.")
+    if (maps := calibration.maps) is not None:
+        if faulty := np.count_nonzero(maps[1] == 0):
+            lines.append(f"{faulty} faulty pixels are marked as not valid.")
+        # No frames can tell this polarization from unequal gains of the four angles, so the errors above miss it.
+        if "flat" in calibration.steps and (dolp := _flat_dolp(maps, calibration.sensor)) >= NOTABLE_FLAT_DOLP:
+            lines.append(
+                f"The flat field read a DoLP of {dolp:.3f}, which is taken as the sensor's error. If it was the "
+                "light's, readings will be off by that much. To check, turn the lamp by 90°: it should still read 0."
+            )
     return lines + [f"AoP zero: the sensor's {calibration.aop_zero_deg:.2f}°."] * bool(calibration.aop_zero_deg)
 
 
@@ -187,7 +211,8 @@ def fit(
         dolps = np.array([source_dolp] * len(lights) + [0] * bool(flat))
         sources = np.stack([_sources(each, dolps)[: len(lights)] for each in readings.swapaxes(0, 1)], axis=1)
     clipped = np.logical_or.reduce([shot.mean.mosaic >= CLIPPED_FROM for shot in shots])
-    maps = _without_faults(_fit(lights, sources, even, first.mosaic, layout.sensor), clipped)
+    solver = None if sources is None else _solver(sources, polarized)
+    maps = _without_faults(_fit(lights, solver, even, first.mosaic, layout.sensor), clipped)
     if (faulty := float(np.mean(maps[0] == 0))) > MOST_FAULTY:
         raise InputError(f"{faulty:.1%} of the pixels do not fit. Check that the light is even, and take more frames.")
     floor = dark.mean.mosaic if dark else np.full_like(first.mosaic, layout.black_level)

@@ -12,10 +12,10 @@ from polarcam.core.errors import InputError
 from polarcam.core.measurement import BINS, histogram, measure
 from polarcam.core.views import Display
 from polarcam.pipeline import offline
-from polarcam.pipeline.crops import model_for
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
 from polarcam.pipeline.viewing.gauge import measuring_options
+from polarcam.pipeline.viewing.planning import plans
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.workers import Progress
 
@@ -47,12 +47,14 @@ class Exporting:
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
         display = replace(wish.display, marks="none" if wish.display.marks == "none" else "maps")
-        options = replace(wish.options, model=model_for(wish.options.model, window.moment().raw))
-        return Recipe(form, wish.views, options, display, window.average, compared=wish.compared, wipe=wipe)
+        plan = plans(wish, window.moment().raw)[0]
+        options = replace(wish.options, model=plan.options.model)
+        return Recipe(form, wish.views, options, display, window.average, compared=plan.compared, wipe=wipe)
 
     def save_picture(self) -> None:
         window = self._window
-        moment, recipe, bar = window.moment(), self._recipe("snapshot"), window.bar
+        moment, bar = window.moment(), window.bar
+        recipe = replace(self._recipe("snapshot"), average=moment.raw.averaged)
         name = recipe.outputs[0].replace("_", "-") if len(recipe.outputs) == 1 else f"frame-{moment.raw.frame_id}"
         if path := self._ask("Save the picture", f"{name}.png", "snapshot"):
             window.jobs.start(
@@ -82,7 +84,7 @@ class Exporting:
             return
         if "raw" in recipe.names and moment.raw.averaged > 1:
             raise InputError("The frame on screen is a mean. Set Average to 1 to export a raw frame.")
-        captured = replace(moment, following=None, step=0)
+        captured, recipe = replace(moment, following=None, step=0), replace(recipe, average=moment.raw.averaged)
         window.jobs.start(
             f"Exporting {out.name}",
             lambda progress: offline.save_moment(captured, out, recipe, bar.source_name, 0, progress),

@@ -61,6 +61,8 @@ class Gauge:
 
     def _measure(self, order: Order) -> Numbers:
         moment, channel, raw = order.moment, order.channel, order.moment.raw
+        if self._frames_of and self._frames_of[1] != order.model:
+            self._pool.close()  # or a network's engines would be held for as long as the window is open
         kept = self._frames if self._frames_of == (moment, order.model) else {}
         self._frames, self._frames_of, whole = {}, (moment, order.model), Crop.whole(raw)
         shapes: list[Shape] = [*order.regions.values(), *filter(None, [order.probe, order.line])]
@@ -83,14 +85,14 @@ class Gauge:
         )
 
     def _work(self, asked: tuple[Order, deque[Numbers]]) -> float:
-        (order, results), started_s = asked, time.monotonic()
+        (order, results), started_s = asked, time.perf_counter()
         try:
             results.append(self._measure(order))
             self.failure = ""
         except Exception as error:
             self.failure = sentence(error)
         # The lesser of the last two, because a new size of region also pays for compiling.
-        earlier_s, self._cost_s = self._cost_s, time.monotonic() - started_s
+        earlier_s, self._cost_s = self._cost_s, time.perf_counter() - started_s
         return min(earlier_s, self._cost_s) * (1 / BUSY_SHARE - 1)
 
     def stop(self) -> None:

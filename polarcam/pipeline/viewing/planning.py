@@ -71,17 +71,20 @@ def plans(wish: Wish, raw: RawFrame) -> tuple[Plan, Plan]:
         crop = Crop.around([wish.box], raw) if wish.box else crop
         enough = next((scale for scale in SCALES if scale >= SHARP_ENOUGH * wish.magnification), math.inf)
         options = replace(options, scale=min(options.scale, enough))
-    if options.model == "linear" and not wish.compared:
+    compared = wish.compared and model_for(wish.compared, raw)
+    if compared == options.model:  # as for a mono sensor. One engine cannot follow two streams.
+        compared = None
+    if options.model == "linear" and not compared:
         options = replace(options, backend="cpu")
     stand_in = Plan(Options("linear", "cpu", min(options.scale, 1)), crop)
-    return Plan(options, crop, wish.compared and model_for(wish.compared, raw)), stand_in
+    return Plan(options, crop, compared), stand_in
 
 
 @dataclass
 class _Record:
     costs_s: deque[float]
     retry_after_s: float
-    measured_s: float = field(default_factory=time.monotonic)
+    measured_s: float = field(default_factory=time.perf_counter)
 
 
 class Speeds:
@@ -97,7 +100,7 @@ class Speeds:
     def note(self, plan: Plan, cost_s: float) -> None:
         if record := self._records.get(plan.size):
             record.costs_s.append(cost_s)
-            record.measured_s = time.monotonic()
+            record.measured_s = time.perf_counter()
 
     def cost_s(self, plan: Plan) -> float | None:
         record = self._records.get(plan.size)
@@ -113,7 +116,7 @@ class Speeds:
             statistics.median(record.costs_s) * plan.crop.pixels / (width * height)
             for (options, width, height, compared), record in self._records.items()
             if (kind(options), compared) == (kind(plan.options), plan.compared)
-            and time.monotonic() < record.measured_s + LAST_RETRY_S
+            and time.perf_counter() < record.measured_s + LAST_RETRY_S
         ]
         return min(estimates, default=None)
 
@@ -126,7 +129,7 @@ class Speeds:
         """What to time now, if anything. A large trial would take the CPU from the display, so a sample goes first."""
         record, sample = self._records.get(plan.size), plan.sample(raw)
         if record and self.is_too_slow(plan, budget_s, on_cpu=on_cpu):
-            if time.monotonic() < record.measured_s + record.retry_after_s:
+            if time.perf_counter() < record.measured_s + record.retry_after_s:
                 return None
         elif record:
             return plan  # its engine was closed meanwhile

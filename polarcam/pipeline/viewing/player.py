@@ -6,10 +6,10 @@ import time
 
 from polarcam.capture.clip import Clip
 from polarcam.core.averaging import averaged
-from polarcam.core.errors import PolarcamError
 from polarcam.core.frames import RawFrame
 from polarcam.pipeline.crops import Moment
 from polarcam.pipeline.viewing.viewer import LONGEST_STEP_S, SHORTEST_PERIOD_S, Viewer
+from polarcam.pipeline.workers import sentence
 
 POLL_S = 0.002
 
@@ -25,15 +25,11 @@ class Player:
         self.place = 0, 0
         self.frames = 0
         self.unreadable: dict[int, str] = {}
-        self._sought, self._reading_sought, self._stopping = True, False, False
+        self._sought, self._stopping = True, False
         self._changed = threading.Condition()
         self._due_s, self._timestamp_ns = 0.0, 0
         self._thread = threading.Thread(target=self._run, name="polarcam player")
         self._thread.start()
-
-    @property
-    def seeking(self) -> bool:
-        return self._sought or self._reading_sought
 
     def seek(self, position: int, step: int = 0) -> None:
         with self._changed:
@@ -63,7 +59,7 @@ class Player:
         """False if the user asked for something else meanwhile."""
         viewer = self._viewer
         while (
-            (wait_s := self._due_s - time.monotonic()) > 0
+            (wait_s := self._due_s - time.perf_counter()) > 0
             or (busy and not viewer.has_room)
             or (draining and not viewer.drained)
         ):
@@ -74,7 +70,7 @@ class Player:
     def _show_sought(self, position: int, step: int) -> None:
         frame, viewer = self._read(position), self._viewer
         if self.playing:
-            self._due_s, self._timestamp_ns = time.monotonic(), frame.timestamp_ns
+            self._due_s, self._timestamp_ns = time.perf_counter(), frame.timestamp_ns
             viewer.offer(Moment(frame, position), jump=True)
         else:
             following = self._read(position + self.average) if step else None
@@ -84,7 +80,7 @@ class Player:
     def _show_next(self, position: int) -> None:
         frame, in_time = self._read(position), self._viewer.wish.keep_rate
         step_s = min(max((frame.timestamp_ns - self._timestamp_ns) / 1e9 / self.speed, 0), LONGEST_STEP_S)
-        self._due_s = max(self._due_s + step_s, time.monotonic() - (LONGEST_STEP_S if in_time else 0))
+        self._due_s = max(self._due_s + step_s, time.perf_counter() - (LONGEST_STEP_S if in_time else 0))
         self._timestamp_ns = frame.timestamp_ns
         with self._changed:
             if self._wait_while(busy=not in_time):
@@ -101,7 +97,7 @@ class Player:
                 self.playing = self.looping and len(self.span) > self.average
                 self.seek(self.span.start if self.playing else position)
             return None
-        behind_s = max(time.monotonic() - self._due_s, SHORTEST_PERIOD_S) if viewer.wish.keep_rate else 0
+        behind_s = max(time.perf_counter() - self._due_s, SHORTEST_PERIOD_S) if viewer.wish.keep_rate else 0
         count = min(max(math.floor(behind_s / viewer.period_s), 1), left)
         viewer.skipped += count - 1
         self.place = position + count * self.average, 0
@@ -114,7 +110,7 @@ class Player:
                 if self._stopping:
                     return
                 self._viewer.speed, self._viewer.period_s = self.speed, self.average / self.clip.fps / self.speed
-                sought, self._reading_sought, self._sought = self._sought, self._sought, False
+                sought, self._sought = self._sought, False
                 if not sought and self._advance() is None:
                     continue
                 position, step = self.place
@@ -123,9 +119,8 @@ class Player:
                     self._show_sought(position, step)
                 else:
                     self._show_next(position)
-            except (PolarcamError, OSError) as error:
-                self.unreadable = self.unreadable | {position: str(error)}
-            self._reading_sought = False
+            except Exception as error:  # or the picture would freeze with no word
+                self.unreadable = self.unreadable | {position: sentence(error)}
 
     def stop(self) -> None:
         with self._changed:
