@@ -20,6 +20,8 @@ from polarcam.models import networks
 from polarcam.models.architectures import Restormer, TaskUnet
 from polarcam.models.files import find_task
 from polarcam.models.polarapp.task_network import finished
+from polarcam.pipeline.crops import Crop, Moment, Pool
+from polarcam.pipeline.reconstruction import Options
 from polarcam.training.data.shading import emitted, mirrored
 from polarcam.training.data.surfaces import ELLIPSOID, solid
 from polarcam.training.evaluation import metrics
@@ -130,6 +132,15 @@ def test_the_normals_of_a_ball_point_outwards_whatever_the_calibration_calls_zer
     assert metrics.normal_scores(frame.normals[cover], normals[cover])["mean_deg"] < 15
     zeroed = polarcam.reconstruct(raw, calibration=polarcam.Calibration().zeroed(30), **options)
     np.testing.assert_array_equal(zeroed.normals, frame.normals)
+
+
+def test_zooming_in_does_not_change_the_normals():
+    raw = polarcam.RawFrame(counts(ball(640)[0], 65535), polarcam.Layout(bits=16, white_level=65535))
+    whole, part = (
+        Pool().frame(Moment(raw), Options("linear"), crop).normals
+        for crop in (Crop.whole(raw), Crop(320, 192, 128, 128))
+    )
+    assert metrics.normal_scores(part.reshape(-1, 3), whole[192:320, 320:448].reshape(-1, 3))["mean_deg"] < 2
 
 
 @pytest.mark.parametrize("level", [0, 255])

@@ -120,3 +120,8 @@ class Correction:
 @lru_cache(maxsize=2)
 def correction_of(calibration: Calibration) -> Correction:
     return Correction(calibration)
+
+
+def corrected(raw: RawFrame) -> RawFrame:
+    """By its own calibration's maps, if it has any."""
+    return correction_of(raw.calibration).apply(raw) if raw.calibration and raw.calibration.maps is not None else raw

@@ -101,7 +101,7 @@ class PolarFrame:
     scale: float = 1
     corner: tuple[int, int] = (0, 0)
     """If only a part was reconstructed, its (x, y) in the whole frame."""
-    estimate: Callable[[str], Floats] | None = field(default=None, repr=False)
+    estimate: Callable[..., Floats] | None = field(default=None, repr=False)
 
     @property
     def frame_id(self) -> int:

@@ -1,12 +1,13 @@
 """The CPU back end: OpenVINO for the networks, and fused kernels for the full-size steps after them."""
 
+import weakref
 from functools import lru_cache
 from typing import Any
 
 from polarcam.core.errors import InputError
 from polarcam.core.frames import NORMALIZED
 from polarcam.core.stokes import Floats
-from polarcam.engines.cpu_graph import openvino, use_bfloat16, use_winograd
+from polarcam.engines.cpu_graph import Winograd, openvino, release, use_bfloat16, use_winograd
 from polarcam.engines.kernels.filtering import MosaicFilter
 from polarcam.engines.kernels.head import correct
 from polarcam.engines.kernels.rendering import render
@@ -23,14 +24,20 @@ def _compile(onnx: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...], has_b
     results = [port.get_node() for port in graph.outputs if not KERNEL_OUTPUTS & port.get_names()]
     graph = openvino.Model(results, graph.get_parameters())
     graph.reshape({name: list(shape) for name, shape in shapes})
-    (use_bfloat16 if has_bfloat16 else use_winograd)(graph)
+    made: list[Winograd] = []
+    if has_bfloat16:
+        use_bfloat16(graph)
+    else:
+        use_winograd(graph, made)
     precision = openvino.Type.dynamic if has_bfloat16 else openvino.Type.f32  # dynamic keeps the graph's own types
     settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    return core.compile_model(graph, "CPU", settings)
+    compiled = core.compile_model(graph, "CPU", settings)
+    weakref.finalize(compiled, release, made).atexit = False
+    return compiled
 
 
 # Compiling takes seconds, and a change of scale needs the same graphs again. Large ones hold too much memory.
-_compile_and_keep = lru_cache(maxsize=24)(_compile)
+_compile_and_keep = lru_cache(maxsize=16)(_compile)
 
 
 class CpuRunner:
@@ -48,7 +55,9 @@ class CpuRunner:
             compiled = (_compile_and_keep if small else _compile)(path.read_bytes(), shapes, self._has_bfloat16)
         except (OSError, RuntimeError) as error:
             raise InputError(f"{path} cannot be read. Remake it with export_onnx.py.") from error
-        return compiled.create_infer_request()
+        request = compiled.create_infer_request()
+        request.compiled = compiled  # whose end releases the operations that the request runs
+        return request
 
     def _infer(self, graph: str, inputs: Tensors) -> dict[str, Floats]:
         """The kernels' inputs stay in the runtime's memory, and hold only until the graph runs again."""

@@ -13,7 +13,7 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 from openvino import opset13  # noqa: E402
 
-__all__ = ["openvino", "use_bfloat16", "use_winograd"]
+__all__ = ["Winograd", "openvino", "release", "use_bfloat16", "use_winograd"]
 
 FEWEST_WINOGRAD_VALUES = 100_000  # below this, the call into Python costs more than it saves
 
@@ -33,9 +33,11 @@ def use_bfloat16(graph: Any) -> None:
 class Winograd(openvino.Op):  # type: ignore[misc]
     """Takes a channels-last image, and optionally one to add to the result."""
 
-    def __init__(self, inputs: list[Any], spectra: Floats, dilation: int, relu: bool) -> None:
+    def __init__(self, inputs: list[Any], made: list["Winograd"], spectra: Floats, dilation: int, relu: bool) -> None:
+        """It adds itself to `made`, as do the copies that the runtime makes of it."""
         super().__init__(self)
-        self._settings = spectra, dilation, relu
+        self._made, self._settings = made, (spectra, dilation, relu)
+        made.append(self)
         self.set_arguments(inputs)
         self.constructor_validate_and_infer_types()
 
@@ -43,7 +45,7 @@ class Winograd(openvino.Op):  # type: ignore[misc]
         self.set_output_type(0, self.get_input_element_type(0), self.get_input_partial_shape(0))
 
     def clone_with_new_inputs(self, inputs: list[Any]) -> "Winograd":
-        return Winograd(inputs, *self._settings)
+        return Winograd(inputs, self._made, *self._settings)
 
     def visit_attributes(self, _: Any) -> bool:
         return True
@@ -58,6 +60,14 @@ class Winograd(openvino.Op):  # type: ignore[misc]
         return True
 
 
+def release(made: list[Winograd]) -> None:
+    """OpenVINO never frees an operation written in Python, so each must let go of its weights and of its graph."""
+    while made:
+        operation = made.pop()
+        operation.set_arguments([])
+        operation.__dict__.clear()
+
+
 def _suits_winograd(node: Any) -> bool:
     if node.get_type_name() != "Convolution" or node.get_output_element_type(0) != openvino.Type.f16:
         return False
@@ -69,7 +79,7 @@ def _suits_winograd(node: Any) -> bool:
     return size == [3, 3] and keeps_shape and not inputs % LANES and large
 
 
-def use_winograd(graph: Any) -> None:
+def use_winograd(graph: Any, made: list[Winograd]) -> None:
     """For processors with no 16-bit arithmetic, on which OpenVINO convolves directly and takes over twice as long."""
     for node in filter(_suits_winograd, graph.get_ordered_ops()):
         last, images = node, [node.input_value(0)]
@@ -79,5 +89,5 @@ def use_winograd(graph: Any) -> None:
             images += [port.get_source_output() for port in last.inputs() if port.get_index() != readers[0].get_index()]
         spectra = kernel_spectra(node.input_value(1).get_node().get_data())
         inputs = [opset13.transpose(image, [0, 2, 3, 1]).output(0) for image in images]
-        fast = Winograd(inputs, spectra, node.get_attributes()["dilations"][0], last.get_type_name() == "Relu")
+        fast = Winograd(inputs, made, spectra, node.get_attributes()["dilations"][0], last.get_type_name() == "Relu")
         last.output(0).replace(opset13.transpose(fast, [0, 3, 1, 2]).output(0))

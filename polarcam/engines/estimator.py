@@ -1,16 +1,24 @@
 """Runs a task's network on a small copy of a frame, and applies its maps at the frame's own size."""
 
-import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
 from polarcam.core.estimates import TASKS, working_shape
 from polarcam.core.resampling import resized
+from polarcam.core.shapes import Box
 from polarcam.core.stokes import Floats
 from polarcam.engines.network import Runner
 from polarcam.models.architectures import TaskUnet
 
 BAND_PIXELS = 30_000  # whose temporary planes stay in the cache
+
+
+def _between(start: float, stop: float, count: int, length: int) -> tuple[NDArray[np.int64], Floats]:
+    """For `count` pixels over a stretch of a map's axis: the map's pixel before each, and the share of the next."""
+    places = (length * (start + (stop - start) * (np.arange(count) + 0.5) / count) - 0.5).clip(0, length - 1)
+    before = np.minimum(places.astype(np.int64), length - 2)
+    return before, (places - before).astype(np.float32)
 
 
 class Estimator:
@@ -24,14 +32,18 @@ class Estimator:
         colors = self._runner.upload(np.ascontiguousarray(np.broadcast_to(small, (1, *small.shape[:2], 3, 3))))
         return self._runner.download(self._runner.run("estimate", {"small": colors})["maps"])()[0]
 
-    def __call__(self, stokes: Floats) -> Floats:
-        """(H, W, 3) normals, or the (H, W, colour) transmitted I."""
+    def __call__(self, stokes: Floats, whole: Floats | None = None, part: Box = (0, 0, 1, 1)) -> Floats:
+        """(H, W, 3) normals, or the (H, W, colour) transmitted I.
+
+        If `stokes` is only a `part` of a frame, in shares of its sides, the network looks at the `whole` at any size.
+        """
         task, (height, width, colors) = self._architecture.task, stokes.shape[:3]
-        maps = self.maps(stokes)
-        wide = np.stack([cv2.resize(each, (width, len(each))) for each in maps])
-        places = ((np.arange(height, dtype=np.float32) + 0.5) * wide.shape[1] / height - 0.5).clip(0, wide.shape[1] - 1)
-        upper = np.minimum(places.astype(int), wide.shape[1] - 2)
-        shares, slopes = (places - upper).astype(np.float32)[:, None], np.diff(wide, axis=1)
+        maps = self.maps(stokes if whole is None else whole)
+        left, across = _between(part[0], part[2], width, maps.shape[2])
+        wide = maps[..., left] + across * np.diff(maps, axis=2)[..., left]
+        upper, down = _between(part[1], part[3], height, maps.shape[1])
+        wide, shares = np.ascontiguousarray(wide), down[:, None]
+        slopes = np.diff(wide, axis=1)
         result = np.empty((height, width, 3 if task == "normals" else colors), np.float32)
         stokes, step = np.broadcast_to(stokes, (height, width, 3, 3)), 1 + BAND_PIXELS // width
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.shapes import Box, Rectangle
@@ -54,8 +55,13 @@ class Crop:
         mosaic = raw.mosaic[self.y : self.y + self.height, self.x : self.x + self.width]
         return replace(raw, mosaic=mosaic, layout=replace(raw.layout, origin=origin))
 
-    def placed(self, frame: PolarFrame) -> PolarFrame:
-        return replace(frame, corner=(self.x, self.y))
+    def placed(self, frame: PolarFrame, whole: RawFrame) -> PolarFrame:
+        if self == Crop.whole(whole):
+            return frame
+        assert frame.estimate
+        height, width = whole.mosaic.shape
+        part = self.x / width, self.y / height, (self.x + self.width) / width, (self.y + self.height) / height
+        return replace(frame, corner=(self.x, self.y), estimate=partial(frame.estimate, within=(whole, part)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +102,14 @@ class Pool:
     def frame(self, moment: Moment, options: Options, crop: Crop) -> PolarFrame:
         if moment.step and moment.following:
             reconstructor = self.reconstructor(replace(options, interpolate=moment.steps), crop)
-            return crop.placed(reconstructor.between(crop.of(moment.raw), crop.of(moment.following), moment.step))
+            return crop.placed(
+                reconstructor.between(crop.of(moment.raw), crop.of(moment.following), moment.step), moment.raw
+            )
         reconstructor = self.reconstructor(options, crop)
         reconstructor.forget()
         (frame,) = reconstructor.push(crop.of(moment.raw))
         reconstructor.forget()
-        return crop.placed(frame)
+        return crop.placed(frame, moment.raw)
 
     def close(self) -> None:
         while self._kept:

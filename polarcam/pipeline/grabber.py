@@ -50,7 +50,7 @@ class Grabber:
             action, future = self._requests.get()
             try:
                 result = action(self.stream.source)
-            except PolarcamError as error:
+            except Exception as error:  # whoever asked is waiting
                 self.info = self.stream.source.info
                 future.set_exception(error)
             else:

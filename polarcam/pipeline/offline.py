@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from polarcam.capture.clip import Clip
@@ -66,7 +67,7 @@ def takes(clip: Clip, indices: range, recipe: Recipe, damaged: list[int], progre
         reconstructors = [resources.enter_context(closing(Reconstructor(each))) for each in _all_options(recipe)]
         for raw in averaged(frames(), recipe.average):
             crop = _crop(recipe, raw)
-            streams = [map(crop.placed, each.push(crop.of(raw))) for each in reconstructors]
+            streams = [map(partial(crop.placed, whole=raw), each.push(crop.of(raw))) for each in reconstructors]
             for first in streams[0] if streams else [None]:
                 yield Take(first.raw, (first, *map(next, streams[1:]))) if first else Take(raw)
                 del first  # or two full-size frames would be held

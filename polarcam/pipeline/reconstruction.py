@@ -12,11 +12,11 @@ import cv2
 import numpy as np
 
 from polarcam.core.calibration import Calibration
-from polarcam.core.correction import correction_of
+from polarcam.core.correction import corrected, correction_of
 from polarcam.core.errors import InputError
 from polarcam.core.frames import DARK, Marks, PolarFrame, RawFrame
 from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, with_neighbors
-from polarcam.core.mosaic import TILE
+from polarcam.core.mosaic import TILE, color_count
 from polarcam.core.resampling import check_scale
 from polarcam.core.stokes import Floats, turned
 from polarcam.engines.engine import Engine, Job
@@ -49,7 +49,8 @@ def _faulty_tiles(calibration: Calibration, origin: tuple[int, int], job: Job) -
     sites = np.zeros(job.padded_shape, bool)
     (top, left), (height, width) = job.phase, job.shape
     sites[top : top + height, left : left + width] = correction_of(calibration).faulty_in(origin, job.shape)
-    return with_neighbors(tiles_holding(sites))[..., None] * np.uint8(DARK)
+    # For each colour, because NumPy is slow to broadcast along so short an axis.
+    return (with_neighbors(tiles_holding(sites))[..., None] * np.uint8(DARK)).repeat(color_count(job.sensor), axis=2)
 
 
 @dataclass
@@ -59,19 +60,11 @@ class _Captured:
     raw: RawFrame
     job: Job
 
-    @property
-    def _mapped(self) -> Calibration | None:
-        calibration = self.raw.calibration
-        return calibration if calibration and calibration.maps is not None else None
-
-    def corrected(self) -> RawFrame:
-        return correction_of(self._mapped).apply(self.raw) if self._mapped else self.raw
-
     @cached_property
     def marks(self) -> Marks:
         """From the raw counts, since those are what clips."""
         mosaic, layout = self.job.padded(self.raw), self.raw.layout
-        if not (calibration := self._mapped):
+        if not (calibration := self.raw.calibration) or calibration.maps is None:
             return tile_marks(mosaic, layout)
         layout = replace(layout, black_level=correction_of(calibration).black_level(layout))
         return tile_marks(mosaic, layout) | _faulty_tiles(calibration, layout.origin, self.job)
@@ -127,7 +120,7 @@ class Reconstructor:
         engine = self._engine_for(raw)
         # Marks are found later, when the caller may have reused the mosaic.
         captured = _Captured(replace(raw, mosaic=raw.mosaic.copy()), engine.job)
-        return engine, (captured, engine.encode(captured.corrected()))
+        return engine, (captured, engine.encode(corrected(captured.raw)))
 
     def push(self, raw: RawFrame) -> Iterator[PolarFrame]:
         """The interpolated frames since the last one pushed, then this one."""

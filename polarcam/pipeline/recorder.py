@@ -75,8 +75,7 @@ class Recorder:
         _check_room(path, info, extent, force=force)
         self.path, self._info, self._extent = path, info, extent
         description = {"frame_bytes": info.frame_bytes, "camera": asdict(info)}
-        attached = calibration.to_bytes() if calibration else b""
-        self._writer = RecordingWriter(path, description, force=force, calibration=attached)
+        self._writer, self._calibration = RecordingWriter(path, description, force=force), calibration
         self.losses = Losses()
         self.failure: str | None = None
         self.waiting = extent.pre_trigger_s is not None
@@ -181,6 +180,8 @@ class Recorder:
             self._changed.notify()
 
     def _drain(self) -> None:
+        if self._calibration:  # 40 MB, so frames queue meanwhile and the caller does not wait
+            self._writer.attach(self._calibration.to_bytes())
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue or not self.accepting)

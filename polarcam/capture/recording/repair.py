@@ -30,7 +30,8 @@ def _copy(recording: Recording, out: Path) -> tuple[int, int]:
     def with_damaged(losses: Losses) -> Losses:
         return Losses(losses.camera, losses.recorder + damaged)
 
-    with closing(RecordingWriter(out, recording.description, calibration=calibration)) as writer:
+    with closing(RecordingWriter(out, recording.description)) as writer:
+        writer.attach(calibration)
         for index in trange(len(recording), unit="frame", disable=None):
             try:
                 frame, losses = recording.read_with_losses(index)

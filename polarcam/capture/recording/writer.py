@@ -34,17 +34,9 @@ def already_there(path: Path) -> InputError:
 class RecordingWriter:
     """A frame is safe from a killed process once `write` returns, and from a power cut after the next `sync`."""
 
-    def __init__(
-        self, path: Path, description: dict[str, Any], *, force: bool = False, calibration: bytes = b""
-    ) -> None:
-        """`calibration` is the content of a calibration file. It goes before the frames, to outlive any crash."""
-        opening = form.opening()
-        self._description_at = len(opening)
-        attached, self._calibration_size = form.attachment(calibration) if calibration else b"", len(calibration)
-        self._frames_at = form.FRAMES_AT + len(attached)
-        description = {"format_version": form.FORMAT_VERSION} | description | {"frames_at": self._frames_at}
-        self._start = opening + form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
-        self._start += form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT) + attached
+    def __init__(self, path: Path, description: dict[str, Any], *, force: bool = False) -> None:
+        self._description = description
+        self._lay_out(b"")
         self._block, self._times = form.Block(0), array("Q")
         self.replacing = force and path.exists()
         """The old file stays as it is until there is a frame to put in its place."""
@@ -60,6 +52,22 @@ class RecordingWriter:
             self._synced = files.enter_context(path.open("r+b", buffering=0))
             self._append(b"" if self.replacing else self._start)
             self._files = files.pop_all()
+
+    def _lay_out(self, calibration: bytes) -> None:
+        opening = form.opening()
+        self._description_at = len(opening)
+        attached, self._calibration_size = form.attachment(calibration) if calibration else b"", len(calibration)
+        self._frames_at = form.FRAMES_AT + len(attached)
+        description = {"format_version": form.FORMAT_VERSION} | self._description | {"frames_at": self._frames_at}
+        self._start = opening + form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
+        self._start += form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT) + attached
+
+    def attach(self, calibration: bytes) -> None:
+        """The content of a calibration file. It goes before the first frame, to outlive any crash."""
+        self._lay_out(calibration)
+        if not self.replacing:
+            self._file.seek(0)
+            self._append(self._start)
 
     @property
     def frames(self) -> int:

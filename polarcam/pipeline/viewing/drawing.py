@@ -94,7 +94,7 @@ class Drawer:
             when = replace(moment, steps=steps)
             if last and frames[0].interpolated:
                 when = Moment(last[1].raw, last[1].position, moment.raw, step, steps)
-            yield self._shown([plan.crop.placed(frame) for frame in frames], when, plan, wish)
+            yield self._shown([plan.crop.placed(frame, moment.raw) for frame in frames], when, plan, wish)
 
     def time_trial(self, raw: RawFrame, plan: Plan, wish: Wish, budget_s: float) -> float:
         """Compiles every graph, and returns the best time for a frame: the stand-in is using the CPU meanwhile."""

@@ -10,7 +10,7 @@ from polarcam.capture.clip import Clip
 from polarcam.capture.files.angle_sets import AngleSets
 from polarcam.capture.files.bare import BareClip
 from polarcam.core import mosaic, stokes
-from polarcam.core.correction import correction_of
+from polarcam.core.correction import corrected
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import RawFrame
 from polarcam.core.mosaic import TILE
@@ -32,7 +32,7 @@ def angle_sets(clip: Clip) -> AngleSets | None:
 
 def on_whole_tiles(raw: RawFrame) -> RawFrame:
     """Calibrated, and without the rows and columns before its first whole tile."""
-    raw = correction_of(raw.calibration).apply(raw) if raw.calibration and raw.calibration.maps is not None else raw
+    raw = corrected(raw)
     top, left = (-each % TILE for each in raw.layout.phase)
     return replace(raw, mosaic=raw.mosaic[top:, left:], layout=replace(raw.layout, origin=(0, 0)), calibration=None)
 

@@ -39,11 +39,11 @@ class Trial:
     sensed: Callable[[Floats], Floats]
 
 
-def _procedural_shots(data: DataSettings) -> Iterator[Trial]:
+def _procedural_shots(data: DataSettings, side: int) -> Iterator[Trial]:
     footage = ProceduralFootage(scene_bank(data.scenes, load_photos(data.textures), TEST_SEED))
     times = [step / WIDEST_GAP for step in range(WIDEST_GAP + 1)]
     for index in range(data.scenes):
-        frames = list(footage.clip(PROCEDURAL_SIDE, times, np.random.default_rng([TEST_SEED, index])))
+        frames = list(footage.clip(side, times, np.random.default_rng([TEST_SEED, index])))
         # Seeded by the frame, so that its noise does not depend on which cells of the table are asked for.
         yield Trial(
             frames, frames, times, lambda scene: photographed(scene, np.random.default_rng(scene[0, 0].view("u4")))
@@ -64,11 +64,14 @@ def _recorded_shots(scene: RecordedFootage) -> Iterator[Trial]:
             yield Trial(frames, [*map(scene.target, frames)], [raw.timestamp_ns for raw in part], mosaic.sample)
 
 
-def trials(data: DataSettings) -> list[Trial]:
+def trials(data: DataSettings, side: int = PROCEDURAL_SIDE) -> list[Trial]:
+    """`side` is that of procedural scenes."""
     shots: list[Trial] = []
     for name in data.train:
         scenes = [] if name == PROCEDURAL else recorded_scenes(name, data)
-        shots += [shot for scene in scenes for shot in _recorded_shots(scene)] if scenes else _procedural_shots(data)
+        shots += (
+            [shot for scene in scenes for shot in _recorded_shots(scene)] if scenes else _procedural_shots(data, side)
+        )
         for scene in scenes:
             scene.clip.close()
     return shots

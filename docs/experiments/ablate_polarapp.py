@@ -1,0 +1,71 @@
+"""PolarAPP's ablation in small: `python docs/experiments/ablate_polarapp.py FOLDER`. It resumes.
+
+Every row goes on for the same number of steps from the shipped task networks and `live`.
+"""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from polarcam.core.frames import NORMALIZED, RawFrame
+from polarcam.engines.engine import Job
+from polarcam.training.config import DataSettings, load_config
+from polarcam.training.evaluation.metrics import mean_scores, polarization_scores
+from polarcam.training.evaluation.scoring import Subject
+from polarcam.training.evaluation.tasks import cases, evaluate_task
+from polarcam.training.loop import train_stage
+from polarcam.training.polarapp.stages import PolarAppCourse
+
+STEPS, RATE = 45, 5e-5
+# The steps of warm_up, joint and refine, and the changes to the loss.
+ROWS = {
+    "Before": ((0, 0, 0), {}),
+    "No D": ((STEPS, 0, 0), {}),
+    "Task-agnostic D": ((0, 0, STEPS), {"alignment": 0}),
+    "No EIT": ((0, 2 * STEPS // 3, STEPS // 3), {"equivariance": 0}),
+    "Naive joint": ((0, 2 * STEPS // 3, STEPS // 3), {"alignment": 0}),
+    "No refinement": ((0, STEPS, 0), {}),
+    "Full": ((0, 2 * STEPS // 3, STEPS // 3), {}),
+}
+MEASURES = {
+    "normals": ("psnr_dolp", "aop_mae_deg", "percent_within_11.25", "mean_deg", "rms_deg"),
+    "transmission": ("psnr_dolp", "aop_mae_deg", "psnr", "ssim"),
+}
+
+
+def main(folder: Path) -> None:
+    for task, measures in MEASURES.items():
+        tests, data = [case for case in cases(task, DataSettings(scenes=16)) if case[0] != "no glass"], None
+        for name, (steps, loss) in ROWS.items():
+            run = folder / f"{task}-{name.replace(' ', '-')}"
+            if not (run / "scores.json").exists():
+                settings = {"batch": 2, "crop": 128, "learning_rate": RATE}
+                stages = {
+                    stage: settings | {"steps": count}
+                    for stage, count in zip(("warm_up", "joint", "refine"), steps, strict=True)
+                }
+                flags = {"start_from": "live", "keep_demosaicker": False, "stages": stages, "loss": loss, "seed": 1}
+                config = load_config(task, flags | {"meta": {"steps": 3, "joint_steps": 12}, "data": {"scenes": 200}})
+                torch.manual_seed(0)
+                course = PolarAppCourse(config)
+                data = data or course.data()
+                for stage in (each for each in stages if stages[each]["steps"]):
+                    train_stage(course, stage, config, data, run)
+                course.save(run, {})
+                with closing(Subject(str(run), "torch")) as subject:
+                    scores, demosaicked = evaluate_task(subject, task, tests)[0], []
+                    for _, scene, raw in tests:
+                        engine = subject.engine(Job("color", (len(raw), len(raw))))
+                        made = engine.still(engine.encode(RawFrame(raw, NORMALIZED)))
+                        demosaicked.append(polarization_scores(made, np.asarray(scene.stokes)))
+                (run / "scores.json").write_text(json.dumps(scores | mean_scores(demosaicked)))
+            scores = json.loads((run / "scores.json").read_text())
+            print(f"| {task} | {name} | " + " | ".join(f"{scores[each]:.4g}" for each in measures) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
