@@ -4,6 +4,8 @@ import shlex
 import pytest
 from support import ROOT
 
+from polarcam.training.config import load_config
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -17,7 +19,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 1 + 13 + 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/guide.md", "docs/training.md", "docs/polarvsr.md", "docs/estimates.md"])
 def test_the_shell_examples_run(cli, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     commands = [shlex.split(line, comments=True) for line in examples(page, "sh").splitlines()]
@@ -25,6 +27,11 @@ def test_the_shell_examples_run(cli, tmp_path, monkeypatch, page):
     assert commands
     for words in commands:
         assert cli(*words) == 0, cli.err
+
+
+def test_the_config_example_loads(tmp_path):
+    (tmp_path / "my.toml").write_text(examples("docs/training.md", "toml"))
+    assert load_config(str(tmp_path / "my.toml"), {}).stages["enlarge"].scales == [1, 2]
 
 
 def test_links_lead_somewhere():

@@ -37,6 +37,5 @@ for name, material, ours in (
 ):
     (dolp, aop), (their_dolp, their_aop) = dolp_and_aop(ours[:, ring].T), dolp_and_aop(rendered(material)[ring])
     turn = np.degrees(np.arcsin(np.abs(np.sin(aop - their_aop))))
-    print(
-        f"{name}: DoLP up to {dolp.max():.2f} differs by {np.abs(dolp - their_dolp).mean():.4f}, AoP by {turn.mean():.2f} degrees"
-    )
+    gap = np.abs(dolp - their_dolp).mean()
+    print(f"{name}: DoLP up to {dolp.max():.2f} differs by {gap:.4f}, and AoP by {turn.mean():.2f} degrees")

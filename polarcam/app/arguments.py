@@ -30,7 +30,7 @@ COMMANDS = {
     "evaluate": ("score a model with the papers' measures", "polarcam evaluate other.mcap --model my-model"),
     "export": ("write a model's ONNX graphs, as export_onnx.py does", "polarcam export my-model -o exported"),
 }
-BENCHMARKS = ("models", "recorder", "seek", "work")
+BENCHMARKS = ("models", "recorder", "seek", "work", "sizes")
 FORMATS = ("png", "npy", "tiff", "mp4", "snapshot", "csv")
 BACKENDS = ("auto", "tensorrt", "torch", "cpu")
 DENOISERS = ("guided", "gaussian", "pca", "bm3d", "none")

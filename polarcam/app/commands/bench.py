@@ -28,6 +28,11 @@ def _rows(name: str, arguments: Namespace) -> Iterator[dict[str, Any]]:
 
         yield from count_work(arguments.size)
         return
+    if name == "sizes":
+        from polarcam.pipeline.benchmarks.sizes import count_sizes
+
+        yield from count_sizes()
+        return
     from polarcam.pipeline.benchmarks.recording import benchmark_recorder, benchmark_seek
 
     with TemporaryDirectory(prefix="polarcam-bench-", dir=arguments.folder) as folder:
@@ -52,7 +57,7 @@ def run(arguments: Namespace) -> int:
         try:
             results[name] = list(_rows(name, arguments))
         except ModuleNotFoundError as error:
-            extra = "torch" if name == "work" else "bench"
+            extra = "torch" if name in ("work", "sizes") else "bench"
             raise PolarcamError(
                 f"The benchmark needs {error.name}. Install it with: {install_command(extra)}"
             ) from error

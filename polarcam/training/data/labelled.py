@@ -18,8 +18,8 @@ from polarcam.core import stokes
 from polarcam.core.errors import InputError
 from polarcam.core.stokes import Floats
 
-LABEL_WORDS = {"normals": ("normal", "normals"), "transmission": ("transmission", "gt")}
-NO_ANGLE = re.compile(r"(^|[^a-z])(normals?|transmission|gt|masks?|rgb)([^a-z]|$)", re.IGNORECASE)
+LABEL_WORDS = {"normals": ("normal", "normals", "normal_gt"), "transmission": ("transmission", "gt")}
+NO_ANGLE = re.compile(r"(^|[^a-z])(normals?|transmission|gt|masks?|rgb|material_tag)([^a-z]|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
