@@ -19,7 +19,10 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     assert len(capsys.readouterr().out.splitlines()) == 1 + 13 + 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/guide.md", "docs/training.md", "docs/polarvsr.md", "docs/estimates.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/commands.md", "docs/guide.md", "docs/training.md", "docs/polarvsr.md", "docs/estimates.md"],
+)
 def test_the_shell_examples_run(cli, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     commands = [shlex.split(line, comments=True) for line in examples(page, "sh").splitlines()]

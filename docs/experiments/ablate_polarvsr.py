@@ -50,7 +50,7 @@ def shared(draw: Callable[..., Arrays], flow: str, sources: object, random: np.r
 
 
 def main(folder: Path) -> None:
-    tests, data = trials(DataSettings(scenes=8), side=96), None
+    tests, data = list(trials(DataSettings(scenes=8), side=96)), None
     for name, (architecture, loss) in ROWS.items():
         scores = []
         for seed in SEEDS:

@@ -13,7 +13,7 @@ DARKEST_S0 = 0.004
 FAINTEST_DOLP = 0.02
 COARSEST_CELL = 16  # of the networks, in pixels of the small copy
 
-Planes = Sequence[Any]
+Planes = Any  # arrays or tensors of one shape, in a sequence
 
 
 def _normal(stokes: Any, maps: Planes) -> Planes:

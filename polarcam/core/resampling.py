@@ -72,4 +72,4 @@ def resized(image: Floats, shape: tuple[int, ...], enlarging: int = cv2.INTER_CU
             lines = np.asarray(cv2.resize(lines, (lines.shape[1], length), interpolation=cv2.INTER_AREA))
             flat = np.ascontiguousarray(lines.reshape(length, flat.shape[1], -1).swapaxes(0, 1))
         parts = [flat]
-    return np.dstack(parts).reshape(*shape[:2], *image.shape[2:])
+    return np.asarray(np.dstack(parts), np.float32).reshape(*shape[:2], *image.shape[2:])

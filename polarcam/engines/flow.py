@@ -19,8 +19,8 @@ def flow_picture(stokes: Floats, exposed_like: Floats) -> Picture:
     def grey(values: Floats) -> Floats:
         return sum((values[:, :, color, 0] for color in range(1, values.shape[2])), values[:, :, 0, 0]).clip(0)
 
-    white = max(np.percentile(grey(exposed_like[::4, ::4]), 99.5), 0.01)
-    return np.asarray(255 * np.sqrt(grey(stokes) / np.float32(white)).clip(0, 1), np.uint8)
+    white = max(float(np.percentile(grey(exposed_like[::4, ::4]), 99.5)), 0.01)
+    return np.asarray(255 * np.sqrt(grey(stokes) / white).clip(0, 1), np.uint8)
 
 
 def dis_flow(source: Picture, target: Picture) -> Floats:

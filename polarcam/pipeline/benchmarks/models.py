@@ -110,6 +110,7 @@ def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCal
         if options.interpolate == 1 and options.scale <= 1:
             call = partial(reconstruct, frames[0].mosaic, model=options.model, scale=options.scale, backend=backend)
             yield row(f"{name}, single calls", used, _time_calls(call))
-    frame = reconstruct(frames[0], backend=backend)
+    still = reconstruct(frames[0], backend=backend)
+    assert still.estimate
     for task in TASKS:
-        yield row(f"{task}, added to live", used, _median_seconds(lambda task=task: getattr(replace(frame), task)))  # type: ignore[misc]
+        yield row(f"{task}, added to live", used, _median_seconds(partial(still.estimate, task)))

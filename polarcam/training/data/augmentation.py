@@ -22,7 +22,7 @@ class Symmetry:
     def pixels(self, image: np.ndarray, rows: int = 0) -> np.ndarray:
         """`rows` is the image's first spatial axis."""
         image = image.swapaxes(rows, rows + 1) if self.transposed else image
-        return np.flip(image, [axis for axis, on in ((rows, self.flipped_y), (rows + 1, self.flipped_x)) if on])
+        return np.flip(image, (rows,) * self.flipped_y + (rows + 1,) * self.flipped_x)
 
     def stokes(self, stokes: Floats) -> Floats:
         """(..., H, W, colour, 3). A flip swaps 45 with 135 degrees, and a transposition 0 with 90."""

@@ -78,7 +78,7 @@ def grey_texture(bank: Floats, random: np.random.Generator) -> Floats:
         grain -= cv2.GaussianBlur(grain, (0, 0), random.uniform(1.5, 6))
         scene *= np.exp(log_uniform(random, 0.1, 0.9) * np.tanh(grain / (np.abs(grain).mean() + 1e-4)))[..., None] / 1.3
     light = stokes.turned(np.eye(3), random.uniform(0, np.pi)) * log_uniform(random, 0.15, 1.2)
-    return np.asarray(cv2.transform(scene, light))[None]
+    return np.asarray(cv2.transform(scene, light), np.float32)[None]
 
 
 def color_texture(bank: Floats, random: np.random.Generator) -> Floats:

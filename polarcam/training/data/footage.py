@@ -47,7 +47,7 @@ class Footage(Protocol):
 
 
 def pick(sources: Sequence[Footage], random: np.random.Generator) -> Footage:
-    return sources[random.integers(len(sources))]
+    return sources[int(random.integers(len(sources)))]
 
 
 class ProceduralFootage:

@@ -82,7 +82,7 @@ class LabelledFolder:
         assert path
         scene = stokes.from_angles(np.moveaxis(planes, 0, -1).astype(np.float32) / self._white)
         mask = _companion(self.sets[index], ("mask", "masks"))
-        label, known = _pixels(path), _pixels(mask).any(axis=2) if mask else np.ones(scene.shape[:2], bool)
+        label, known = _pixels(path), np.asarray(_pixels(mask).any(axis=2)) if mask else np.ones(scene.shape[:2], bool)
         if not label.shape[:2] == known.shape == scene.shape[:2]:
             raise InputError(f"{path} or its mask differs in size from {self.sets[index][0]}.")
         full = np.iinfo(label.dtype).max if label.dtype.kind == "u" else 1  # type: ignore[type-var]

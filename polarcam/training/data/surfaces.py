@@ -17,6 +17,8 @@ FAR = -9.0
 # A solid is what lies within the unit ball of each group of its axes.
 ELLIPSOID, CYLINDER, BOX = ([0, 1, 2],), ([0, 1], [2]), ([0], [1], [2])
 
+Part = tuple[tuple[list[int], ...], Floats, Floats]  # a solid's kind, centre, and half axes as columns
+
 
 @dataclass
 class Surface:
@@ -101,12 +103,11 @@ class Sculptor:
             self._place(scene, cover, depth, np.broadcast_to(normal[:, None, None], scene.normals.shape), relief=0.3)
         np.minimum(scene.depth, -1, out=scene.depth)
 
-    def _parts(self, centre: Floats, reach: float) -> list[tuple[tuple[list[int], ...], Floats, Floats]]:
-        """Each solid's kind, centre, and half axes as columns."""
+    def _parts(self, centre: Floats, reach: float) -> list[Part]:
         random = self._random
         made, upright = random.random() < 0.45, self._world @ _turn(np.array([0, random.uniform(0, np.pi), 0]))
         count = int(log_uniform(random, 1, 6 if made else 14))
-        parts = []
+        parts: list[Part] = []
         for index in range(count):
             kind = (ELLIPSOID, CYLINDER, BOX)[random.choice(3, p=[0.2, 0.4, 0.4] if made else [0.85, 0.1, 0.05])]
             pose = upright if made and random.random() < 0.7 else _turn(random.normal(0, 2, 3))

@@ -34,7 +34,9 @@ class Shapes:
     def scene(self, index: int, random: np.random.Generator) -> Labelled:
         layers = unbanked(self._surfaces[index])
         exposure = log_uniform(random, 0.5, 3) if random.random() < 0.75 else log_uniform(random, 0.06, 0.6)
-        return Labelled(_relit(layers[:, :, :3], exposure, random), layers[:, :, 3], layers[:, :, 3].any(axis=2))
+        return Labelled(
+            _relit(layers[:, :, :3], exposure, random), layers[:, :, 3], np.asarray(layers[:, :, 3].any(axis=2))
+        )
 
     def draw(self, random: np.random.Generator) -> Labelled:
         return self.scene(int(random.integers(len(self._surfaces))), random)
@@ -108,7 +110,7 @@ class Panes:
                 beside = (x + y > random.uniform(0, 0.3))[..., None, None]
                 passed, seen = np.where(beside, behind, passed), np.where(beside, behind, seen)
         exposure = log_uniform(random, 0.3, 1.8) / float(np.percentile(seen[::4, ::4, :, 0], 99) + 1e-6)
-        unclipped = (exposure * seen[..., 0] < 1.5).all(axis=2)
+        unclipped = seen[..., 0].max(axis=2) < 1.5 / exposure
         return Labelled(exposure * seen, exposure / 2 * passed[..., 0], unclipped)
 
     def draw(self, random: np.random.Generator) -> Labelled:

@@ -13,22 +13,22 @@ TEST_SEED = 2**31 + 1
 
 
 class Subject:
-    """Keeps one engine, since scenes mostly share a size."""
+    """Keeps the engines of one size of output, since scenes mostly share that."""
 
     def __init__(self, model: str, backend: str) -> None:
         self.model, self.backend = model, backend
-        self._engine: Engine | None = None
+        self._engines: dict[float, Engine] = {}
 
     def engine(self, job: Job) -> Engine:
-        if self._engine is None or self._engine.job != job:
+        if job.scale in self._engines and self._engines[job.scale].job != job:
             self.close()
-            self._engine = open_engine(self.model, self.backend, job)
-        return self._engine
+        if job.scale not in self._engines:
+            self._engines[job.scale] = open_engine(self.model, self.backend, job)
+        return self._engines[job.scale]
 
     def close(self) -> None:
-        engine, self._engine = self._engine, None
-        if engine:
-            engine.close()
+        while self._engines:
+            self._engines.popitem()[1].close()
 
 
 def photographed(scene: Floats, random: np.random.Generator) -> Floats:

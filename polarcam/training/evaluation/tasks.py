@@ -53,6 +53,8 @@ def _through_glass(name: str, data: DataSettings) -> Iterator[Case]:
     """Each scene alone, and behind panes that reflect the scenes after it."""
     footage, random = recorded_scenes(name, data), np.random.default_rng(TEST_SEED)
     scenes = [each.truth(each.clip[each.indices[0]]) for each in footage]
+    for each in footage:
+        each.clip.close()
     if len(scenes) < 2:
         raise InputError(f"{name} holds one scene, and mixing through glass needs two.")
     rows, columns = (min(scene.shape[axis] for scene in scenes) for axis in (0, 1))

@@ -1,7 +1,8 @@
 """PolarVSR's Tables II and III, for any model and data."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from polarcam.core import mosaic
-from polarcam.core.errors import DamagedFrameError, InputError
+from polarcam.core.errors import DamagedFrameError
 from polarcam.core.frames import NORMALIZED, RawFrame
 from polarcam.core.mosaic import TILE
 from polarcam.core.stokes import Floats
@@ -64,17 +65,18 @@ def _recorded_shots(scene: RecordedFootage) -> Iterator[Trial]:
             yield Trial(frames, [*map(scene.target, frames)], [raw.timestamp_ns for raw in part], mosaic.sample)
 
 
-def trials(data: DataSettings, side: int = PROCEDURAL_SIDE) -> list[Trial]:
+def trials(data: DataSettings, side: int = PROCEDURAL_SIDE) -> Iterator[Trial]:
     """`side` is that of procedural scenes."""
-    shots: list[Trial] = []
     for name in data.train:
-        scenes = [] if name == PROCEDURAL else recorded_scenes(name, data)
-        shots += (
-            [shot for scene in scenes for shot in _recorded_shots(scene)] if scenes else _procedural_shots(data, side)
-        )
-        for scene in scenes:
-            scene.clip.close()
-    return shots
+        if name == PROCEDURAL:
+            yield from _procedural_shots(data, side)
+            continue
+        with ExitStack() as clips:
+            scenes = recorded_scenes(name, data)
+            for clip in {scene.clip for scene in scenes}:
+                clips.enter_context(clip)
+            for scene in scenes:
+                yield from _recorded_shots(scene)
 
 
 def _scored(
@@ -97,18 +99,17 @@ def _scored(
 
 def evaluate_video(
     subject: Subject,
-    shots: Sequence[Trial],
+    shots: Iterable[Trial],
     scales: Sequence[int] = SCALES,
     factors: Sequence[int] = TIME_FACTORS,
     downsampling: str = "bicubic",
 ) -> list[dict[str, Any]]:
     """A row for each of the paper's spatial factors, which are twice the scale, and each factor in time."""
-    if not shots:
-        raise InputError("There are no frames to evaluate.")
     cells: defaultdict[tuple[int, int], list[Scores]] = defaultdict(list)
-    for scale, shot in tqdm([(scale, shot) for scale in scales for shot in shots], "Evaluating", disable=None):
-        for factor, scores in _scored(subject, shot, scale, factors, downsampling):
-            cells[scale, factor].append(scores)
+    for shot in tqdm(shots, "Evaluating", unit=" shots", disable=None):
+        for scale in scales:
+            for factor, scores in _scored(subject, shot, scale, factors, downsampling):
+                cells[scale, factor].append(scores)
     return [
         {
             "space": 2 * scale,

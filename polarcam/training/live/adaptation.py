@@ -51,7 +51,7 @@ class AdaptationCourse:
 
     def _draw(self, scenes: Sequence[RecordedFootage], random: np.random.Generator) -> Arrays:
         settings = self._config.stages["adapt"]
-        scene = scenes[random.integers(len(scenes))]
+        scene = scenes[int(random.integers(len(scenes)))]
         raw = on_whole_tiles(scene.raws([0], random)[0])
         if min(raw.mosaic.shape) < settings.crop:
             raise InputError(f"{scene.clip.path} is smaller than the crop of {settings.crop} pixels. Lower that.")

@@ -43,7 +43,7 @@ class FeatureTransforms(nn.Module):
         """L_fa: the number of levels, less the cosine between the two networks' transformed features at each."""
         losses = []
         for level, pair in enumerate(zip(demosaicker_features, task_features, strict=True)):
-            grid = [min(features.shape[axis] for features in pair) for axis in (2, 3)]
+            grid = min(each.shape[2] for each in pair), min(each.shape[3] for each in pair)
             first, second = (
                 transforms[level](functional.adaptive_avg_pool2d(features.to(self.dtype), grid)).flatten(1)
                 for transforms, features in zip((self.demosaicker, self.task), pair, strict=True)

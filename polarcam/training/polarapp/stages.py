@@ -70,7 +70,7 @@ class PolarAppCourse:
         demosaicker = self._model.encoder if isinstance(self._architecture, Live) else self._model
         moving = copy.deepcopy(demosaicker) if config.keep_demosaicker else demosaicker
         transforms = FeatureTransforms(*([width for _, width in each.levels] for each in (moving, task)))
-        self.network = nn.ModuleDict(
+        self.network: nn.Module = nn.ModuleDict(
             {"demosaicker": moving, "task": task, "transforms": transforms, "kept": demosaicker}
         )
         self._joint, self._final, self._transforms = Cascade(moving, task), Cascade(demosaicker, task), transforms
