@@ -102,7 +102,9 @@ def test_the_measures_of_known_errors():
     )
     assert list(scores.values()) == pytest.approx([25, 22.5, np.sqrt(787.5), 25, 50, 75])
     grey = np.full((16, 16, 3), 0.5)
-    assert metrics.picture_scores(grey + 0.1, grey) == pytest.approx({"psnr": 20, "ssim": 0.6001 / 0.6101})
+    assert metrics.picture_scores(grey + 0.1, grey, np.ones((16, 16), bool)) == pytest.approx(
+        {"psnr": 20, "ssim": 0.6001 / 0.6101}
+    )
     one, other = (
         np.broadcast_to(polarcam.core.stokes.from_polarization(0.4, *each), (16, 16, 3, 3))
         for each in ((0.5, 0.1), (0.4, -0.1))

@@ -162,6 +162,15 @@ def test_tiles_leave_no_seams(monkeypatch):
     assert 0 < np.abs(results[0] - results[1]).max() < 1e-3
 
 
+def test_motion_that_a_tile_cannot_see_is_left_to_the_base(monkeypatch):
+    monkeypatch.setattr(polarvsr, "LONGEST_MOTION_PX", 1)
+    job, results = Job("color", (64, 64), interpolating=True), []
+    for model in ("studio", "live"):
+        with closing(open_engine(model, "torch", job)) as engine:
+            results.append(next(engine.between(*map(engine.encode, probe_frames(job)), [0.4]))[0])
+    np.testing.assert_array_equal(*results)
+
+
 def test_studio_in_onnx_agrees_with_pytorch():
     job = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)
     with closing(open_engine("studio", "cpu", job)) as engine:

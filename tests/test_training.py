@@ -157,6 +157,9 @@ def test_live_trains_on_photographs_and_recordings_together(cli, config, tmp_pat
     )
     assert [frame.stokes.shape for frame in frames] == [(208, 250, 3, 3)] * 3
     assert cli(*words, "--steps", 3) == 2
+    (tmp_path / "run.mcap").write_bytes(recording.read_bytes()[:-1])
+    assert cli(*words, "--steps", 2, "--data", tmp_path / "run.mcap", "procedural") == 2
+    assert "of other files" in cli.err
 
 
 def test_from_record_through_train_to_process(cli, config, tmp_path):

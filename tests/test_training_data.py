@@ -10,7 +10,7 @@ from polarcam.capture.clip import Hints
 from polarcam.core import fresnel, stokes
 from polarcam.core.polarization import dolp_and_aop
 from polarcam.training.config import DataSettings
-from polarcam.training.data.augmentation import Symmetry
+from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.clips import grey_texture, random_clip
 from polarcam.training.data.degradation import proxy_truth, shrunk
 from polarcam.training.data.denoisers import DENOISERS, denoised
@@ -105,6 +105,13 @@ def test_flips_and_turns_leave_a_spheres_polarization_and_normals_as_they_are(fl
     symmetry = Symmetry(*map(bool, flags))
     np.testing.assert_allclose(symmetry.stokes(scene), scene, atol=1e-4)
     np.testing.assert_allclose(symmetry.normals(normals), normals, atol=1e-4)
+
+
+def test_a_picture_that_is_too_small_continues_as_its_true_mirror_image():
+    _, normals, cover = solid(X, Y, ELLIPSOID, np.eye(3), 0.01)
+    scene = np.moveaxis(mirrored(normals, 1.5) * cover, 0, 2)[:, :, None]
+    crop = cropped_stokes(scene, random_window(scene.shape, 96, np.random.default_rng(0)))
+    np.testing.assert_allclose(crop, np.tile(scene, (2, 2, 1, 1)), atol=1e-4)
 
 
 def test_aligned_proxy_truth_is_near_the_exact_truth_and_the_published_form_has_false_edges():

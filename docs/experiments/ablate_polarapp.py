@@ -1,12 +1,13 @@
-"""PolarAPP's ablation in small: `python docs/experiments/ablate_polarapp.py FOLDER`. It resumes.
+"""PolarAPP's ablation in small: `python docs/experiments/ablate_polarapp.py FOLDER START`. It resumes.
 
-Every row goes on for the same number of steps from the shipped task networks and `live`.
+Every row goes on for the same number of steps from START, a model with both tasks' networks after the warm-up alone.
 """
 
 import json
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from polarcam.training.polarapp.stages import PolarAppCourse
 STEPS, RATE = 45, 5e-5
 # The steps of warm_up, joint and refine, and the changes to the loss.
 ROWS = {
-    "Before": ((0, 0, 0), {}),
+    "Warm-up": ((0, 0, 0), {}),
     "No D": ((STEPS, 0, 0), {}),
     "Task-agnostic D": ((0, 0, STEPS), {"alignment": 0}),
     "No EIT": ((0, 2 * STEPS // 3, STEPS // 3), {"equivariance": 0}),
@@ -37,7 +38,7 @@ MEASURES = {
 }
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, start: str) -> None:
     for task, measures in MEASURES.items():
         tests, data = [case for case in cases(task, DataSettings(scenes=16)) if case[0] != "no glass"], None
         for name, (steps, loss) in ROWS.items():
@@ -48,14 +49,15 @@ def main(folder: Path) -> None:
                     stage: settings | {"steps": count}
                     for stage, count in zip(("warm_up", "joint", "refine"), steps, strict=True)
                 }
-                flags = {"start_from": "live", "keep_demosaicker": False, "stages": stages, "loss": loss, "seed": 1}
+                flags = {"start_from": start, "keep_demosaicker": False, "stages": stages, "loss": loss, "seed": 1}
                 config = load_config(task, flags | {"meta": {"steps": 3, "joint_steps": 12}, "data": {"scenes": 200}})
                 torch.manual_seed(0)
                 course = PolarAppCourse(config)
                 data = data or course.data()
                 for stage in (each for each in stages if stages[each]["steps"]):
                     train_stage(course, stage, config, data, run)
-                course.save(run, {})
+                with patch("polarcam.engines.export.export_graphs"):  # PyTorch scores it
+                    course.save(run, {})
                 with closing(Subject(str(run), "torch")) as subject:
                     scores, demosaicked = evaluate_task(subject, task, tests)[0], []
                     for _, scene, raw in tests:
@@ -68,4 +70,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2])

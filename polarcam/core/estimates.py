@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-DARKEST_S0 = 0.004
+NOISE_S0 = 0.004
 FAINTEST_DOLP = 0.02
 COARSEST_CELL = 16  # of the networks, in pixels of the small copy
 
@@ -20,7 +20,7 @@ def _normal(stokes: Any, maps: Planes) -> Planes:
     """The AoP gives the normal's azimuth up to quarter turns, and the maps' rough normal says which is meant."""
     x, y, z, diffuse, steepening = maps
     s0, s1, s2 = (stokes[..., 0, part] + stokes[..., 1, part] + stokes[..., 2, part] for part in range(3))
-    s0 = abs(s0) + 3 * DARKEST_S0
+    s0 = abs(s0) + 3 * NOISE_S0
     polarized = (s1 * s1 + s2 * s2 + (FAINTEST_DOLP * s0) ** 2) ** 0.5
     cos, sin = diffuse * s1 / polarized, diffuse * s2 / polarized
     # Adding a vector's mirror image in the AoP's axis leaves its part along that axis. Subtracting leaves the other.

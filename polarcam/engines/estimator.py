@@ -29,7 +29,7 @@ class Estimator:
 
     def maps(self, stokes: Floats) -> Floats:
         small = resized(stokes, working_shape(stokes.shape, self._architecture.working_side))
-        colors = self._runner.upload(np.ascontiguousarray(np.broadcast_to(small, (1, *small.shape[:2], 3, 3))))
+        colors = self._runner.upload(np.broadcast_to(small, (1, *small.shape[:2], 3, 3)).copy())
         return self._runner.download(self._runner.run("estimate", {"small": colors})["maps"])()[0]
 
     def __call__(self, stokes: Floats, whole: Floats | None = None, part: Box = (0, 0, 1, 1)) -> Floats:

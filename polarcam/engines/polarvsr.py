@@ -18,7 +18,8 @@ from polarcam.engines.tiles import Span, spans
 from polarcam.models.architectures import PolarVsr
 
 TILE_OUTPUT_SIDE, LARGEST_TILE_SIDE = 896, 640
-LONGEST_MOTION_PX = 64  # a tile sees no further; past that the base's own interpolation takes over
+LONGEST_MOTION_PX = 64  # a tile sees no further
+STRAY_SHARE = 0.002  # of the pixels, which may seem faster by a mistake of the flow
 MOST_WAITING_BYTES = 1_500_000_000
 
 
@@ -56,6 +57,10 @@ class PolarVsrEngine:
     def between(self, first: Encoded, second: Encoded, times: Sequence[float]) -> Iterator[tuple[Floats, Floats]]:
         flows = pair_flows(self._flow, self._base, (first.handle, second.handle), (first.base, second.base))
         interpolated = self._base.between(first.handle, second.handle, times)
+        if np.mean(2 * np.abs(flows) > LONGEST_MOTION_PX) > STRAY_SHARE:
+            yield from ((to_output(stokes, self.job), velocity) for stokes, velocity in interpolated)
+            return
+        flows = flows.clip(-LONGEST_MOTION_PX / 2, LONGEST_MOTION_PX / 2)
         # Several times share a tile's features, but then their frames all wait in memory.
         together = max(1, int(MOST_WAITING_BYTES / first.base.nbytes / (1 + self._made.scale**2)))
         for start in range(0, len(times), together):
@@ -65,7 +70,7 @@ class PolarVsrEngine:
                 yield frames.pop(0), velocity
 
     def _frames(self, pair: tuple[Encoded, Encoded], flows: Floats, bases: dict[float, Floats]) -> list[Floats]:
-        job, margin = self._made, self._reach_px + min(int(2 * np.abs(flows).max()), LONGEST_MOTION_PX)
+        job, margin = self._made, self._reach_px + int(2 * np.abs(flows).max())
         axes = [spans(job.coordinates(axis), job.scale, job.padded_shape[axis], self._side, margin) for axis in (0, 1)]
         frames = [np.empty((axes[0][-1].output.stop, axes[1][-1].output.stop, 3, 3), np.float32) for _ in bases]
         for rows, columns in product(*axes):

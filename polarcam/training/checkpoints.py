@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 
 from polarcam.core.errors import InputError
@@ -43,14 +43,15 @@ class Checkpoint:
     def check_resumable(self, recipe: dict[str, Any]) -> None:
         _, begun = self.progress()
         if begun and (changed := [key for key in recipe if begun.get(key) != recipe[key]]):
+            words = f"whose {changed[0]} was {begun.get(changed[0])}, not {recipe[changed[0]]}"
             raise InputError(
-                f"{self.folder} holds a '{self.stage}' run whose {changed[0]} was {begun.get(changed[0])}, "
-                f"not {recipe[changed[0]]}. Give the same settings to resume it, or another folder."
+                f"{self.folder} holds a '{self.stage}' run {'of other files' if changed[0] == 'inputs' else words}. "
+                "Give the same to resume it, or another folder."
             )
 
     def load(self, network: nn.Module) -> dict[str, Tensor]:
         """Puts the stage's weights into the network, and returns its optimizer's state."""
-        saved = load_file(self.path)
+        saved = load(self.path.read_bytes())  # Windows would not replace a file that is still mapped
         network.load_state_dict(saved, strict=False)
         return {key.removeprefix(OPTIMIZER_PREFIX): saved[key] for key in saved if key.startswith(OPTIMIZER_PREFIX)}
 

@@ -1,17 +1,22 @@
 """A training run's settings: a preset, then the user's TOML file, then the command's flags."""
 
+import glob
+import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
+from polarcam.capture.files.images import READERS
+from polarcam.capture.files.video import CONTAINERS
 from polarcam.core.errors import InputError
-from polarcam.models.architectures import PolarVsr
+from polarcam.models.architectures import PolarVsr, Restormer
 from polarcam.models.files import SHIPPED_MODELS, find_model
 
 PRESETS = Path(__file__).parent / "presets"
 PROCEDURAL = "procedural"
+DATA_SUFFIXES = (".mcap", *READERS, *CONTAINERS)
 MOST_CONFIG_BYTES = 1_000_000
 
 Count = Annotated[int, Meta(ge=1)]
@@ -76,6 +81,10 @@ class Config(Struct, forbid_unknown_fields=True):
     loss: LossSettings = field(default_factory=LossSettings)
     meta: MetaSettings = field(default_factory=MetaSettings)
 
+    @property
+    def active_stages(self) -> list[str]:
+        return [name for name, settings in self.stages.items() if settings.steps]
+
     def recipe(self, stage: str) -> dict[str, Any]:
         """All that a stage's weights depend on. Files go by name alone, so a run may move, and reveals no paths."""
         recipe = msgspec.to_builtins(self)
@@ -85,7 +94,18 @@ class Config(Struct, forbid_unknown_fields=True):
         for key in ("train", "validation"):
             recipe["data"][key] = [Path(each).name for each in recipe["data"][key]]
         recipe = {key: value for key, value in recipe.items() if key not in ("validate_every", "workers")}
-        return dict(msgspec.json.decode(msgspec.json.encode(recipe)))
+        return dict(msgspec.json.decode(msgspec.json.encode(recipe | {"inputs": self._fingerprint()})))
+
+    def _fingerprint(self) -> str:
+        """Of the starting weights, and of the data files' names and sizes."""
+        digest, data = hashlib.sha256(), self.data
+        for weights in sorted(find_model(self.start_from).folder.rglob("weights.*")) if self.start_from else ():
+            digest.update(weights.read_bytes())
+        for name in filter(None, [*data.train, *data.validation, data.textures]):
+            for root in sorted([name] if Path(name).exists() else glob.glob(name)):
+                files = [each for each in (Path(root), *Path(root).rglob("*")) if each.suffix.lower() in DATA_SUFFIXES]
+                digest.update(repr(sorted((each.name, each.stat().st_size) for each in files)).encode())
+        return digest.hexdigest()[:16]
 
 
 def checked(values: dict[str, Any], kind: type[Built], section: str) -> Built:
@@ -142,7 +162,7 @@ def _preset_of(model: str) -> str:
     architecture = find_model(model).architecture
     if isinstance(architecture, PolarVsr):
         return "studio" if architecture.base == "live" else "paper"
-    return "live"
+    return "restormer" if isinstance(architecture, Restormer) else "live"
 
 
 def load_config(name: str | None, flags: dict[str, Any], steps: int | None = None) -> Config:

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, distributed, nn
 
+from polarcam.core.errors import PolarcamError
+
 WARM_UP_STEPS = 100
 LAST_ADAM_RATE = 1e-7
 
@@ -59,7 +61,8 @@ class Optimizer:
         loss.backward()
         if distributed.is_initialized():
             _average_over_processes([weight.grad for weight in self._parameters if weight.grad is not None])
-        nn.utils.clip_grad_norm_(self._parameters, 1.0, error_if_nonfinite=True)
+        if not nn.utils.clip_grad_norm_(self._parameters, 1.0).isfinite():
+            raise PolarcamError(f"Training diverged at step {step + 1}. Start again with a lower learning_rate.")
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = self.rate(step)
             optimizer.step()

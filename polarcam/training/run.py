@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from polarcam.core.errors import InputError
+from polarcam.core.errors import InputError, PolarcamError
 from polarcam.models.files import DESCRIPTION
 from polarcam.training.checkpoints import Checkpoint
 from polarcam.training.config import Config
@@ -50,13 +50,19 @@ def _chosen(config: Config, course: Course, folder: Path, asked: Sequence[str]) 
     """The stages that this run must train, after checking that it can."""
     if unknown := set(asked) - set(config.stages):
         raise InputError(f"There is no stage '{min(unknown)}'. The stages are {', '.join(config.stages)}.")
-    active = [name for name, settings in config.stages.items() if settings.steps]
+    active = config.active_stages
     finished = [name for name in active if Checkpoint(folder, name).is_finished]
     if (folder / DESCRIPTION).exists() and (finished != active or not active):
         raise InputError(f"{folder} already holds a model that this run did not make. Choose another folder.")
     chosen = [name for name in active if name in (asked or active)]
+    for name in active:
+        # Stages that run side by side may each have their own steps and seed, but are parts of one network.
+        recipe = recipe_of(config, name)
+        shared = {key: recipe[key] for key in ("course", "start_from", "architecture", "restormer")}
+        Checkpoint(folder, name).check_resumable(recipe if name in chosen else shared)
+    if set(chosen) <= set(finished):
+        log.info("%s has finished this training already.", folder)
     for name in chosen:
-        Checkpoint(folder, name).check_resumable(recipe_of(config, name))
         if missing := [each for each in course.stages[name].needs if each in active and each not in chosen + finished]:
             raise InputError(f"The stage '{name}' builds on '{missing[0]}'. Train that first.")
     return [name for name in chosen if name not in finished]
@@ -64,7 +70,7 @@ def _chosen(config: Config, course: Course, folder: Path, asked: Sequence[str]) 
 
 def train(config: Config, folder: Path, stages: Sequence[str] = ()) -> None:
     """Resumes whatever `folder` already holds."""
-    active = [name for name, settings in config.stages.items() if settings.steps]
+    active = config.active_stages
     with _processes() as wait:
         torch.manual_seed(config.seed)
         course = COURSES[config.course](config)
@@ -74,7 +80,10 @@ def train(config: Config, folder: Path, stages: Sequence[str] = ()) -> None:
         for name in chosen:
             for earlier in (each for each in course.stages[name].needs if each in active):
                 Checkpoint(folder, earlier).load(course.network)
-            train_stage(course, name, config, data, folder)
+            try:
+                train_stage(course, name, config, data, folder)
+            except torch.cuda.OutOfMemoryError as error:
+                raise PolarcamError(f"The GPU is out of memory. Lower the batch or the crop of '{name}'.") from error
             wait()
         if rank():
             return

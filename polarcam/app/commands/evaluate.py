@@ -34,8 +34,12 @@ def run(arguments: Namespace) -> int:
                 subject, arguments.task, cases(arguments.task, data, through_glass=arguments.through_glass)
             )
     if arguments.json:
+        method = {"denoiser": data.denoiser, "aligned": data.aligned, "downsampling": arguments.downsampling}
+        method = method if arguments.task == "video" else {}
         print(
-            json.dumps({"model": arguments.model, "task": arguments.task, "data": data.train, "rows": rows}, indent=2)
+            json.dumps(
+                {"model": arguments.model, "task": arguments.task, "data": data.train, **method, "rows": rows}, indent=2
+            )
         )
     else:
         print_table(rows)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from polarcam.core.estimates import DARKEST_S0
+from polarcam.core.estimates import NOISE_S0
 from polarcam.models.layers import blur, gradients, pixel_centres
 
 CUES, EDGE_CUES = 15, 4
@@ -21,7 +21,7 @@ def _rooted(x: Tensor, y: Tensor) -> list[Tensor]:
 
 def cues(s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
     """From (N, colour, H, W) planes."""
-    level, s0 = _frame_mean(s0.relu()) + DARKEST_S0, s0.relu() + DARKEST_S0
+    level, s0 = _frame_mean(s0.relu()) + NOISE_S0, s0.relu() + NOISE_S0
     grey, x, y = (plane.mean(dim=1, keepdim=True) for plane in (s0, s1, s2))
     x, y = x / grey, y / grey
     dolp = (x * x + y * y + 0.005**2).sqrt()
@@ -44,7 +44,7 @@ def edge_cues(s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
 
 def main_axis(s0: Tensor, s1: Tensor, s2: Tensor) -> tuple[Tensor, Tensor]:
     """The unit (S1, S2) along which the frame is most polarized. Behind a pane, that is across its tilt or along it."""
-    level = s0.relu() + _frame_mean(s0.relu()) + DARKEST_S0
+    level = s0.relu() + _frame_mean(s0.relu()) + NOISE_S0
     x, y = s1 / level, s2 / level
     xx, xy, yy = _frame_mean(x * x), _frame_mean(x * y), _frame_mean(y * y)
     cos, sin = _frame_mean(x) + 1e-6, _frame_mean(y)

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE
-from polarcam.core.stokes import STOKES_FROM_ANGLES
+from polarcam.core.stokes import ANGLES_FROM_STOKES, STOKES_FROM_ANGLES
 from polarcam.models.layers import constant
 
 PLANES = 12
 PLANE_OF_SITE = (3 * ANGLE_INDEX + COLOR_INDEX["color"]).ravel()
 STOKES_FROM_PLANES = np.einsum("pa,cd->cpad", STOKES_FROM_ANGLES, np.eye(3)).reshape(9, PLANES, 1, 1)
+PLANES_FROM_STOKES = np.einsum("ap,cd->acdp", ANGLES_FROM_STOKES, np.eye(3)).reshape(PLANES, 9, 1, 1)
 _SQUARE, _CROSS = np.outer([1, 2, 1], [1, 2, 1]) / 4, np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]) / 4
 # Keeps the AoP's gradient finite. It is about the noise of S1 and S2.
 FAINTEST_POLARIZATION = 2e-3
@@ -35,6 +36,11 @@ def half_size_planes(mosaic: Tensor) -> Tensor:
 def to_stokes(planes: Tensor) -> Tensor:
     """Eq. 3: twelve planes to nine, each colour's S0, S1 and S2."""
     return functional.conv2d(planes, constant(STOKES_FROM_PLANES, planes))
+
+
+def to_planes(stokes: Tensor) -> Tensor:
+    """Eq. 1: nine planes to twelve."""
+    return functional.conv2d(stokes, constant(PLANES_FROM_STOKES, stokes))
 
 
 def polarization(stokes: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -48,3 +48,10 @@ def random_window(shape: tuple[int, ...], side: int, random: np.random.Generator
         return np.pad(np.arange(length), (0, side - length), "symmetric")
 
     return along(shape[0])[:, None], along(shape[1])
+
+
+def cropped_stokes(stokes: Floats, window: tuple[np.ndarray, np.ndarray]) -> Floats:
+    """In a mirror image, 45 and 135 degrees change places."""
+    crop, (down, across) = stokes[window], (np.where(np.gradient(each.ravel()) < 0, -1, 1) for each in window)
+    crop[..., 2] *= np.outer(down, across)[..., None]
+    return crop

@@ -1,8 +1,9 @@
 """Scenes with a task's truth: procedural ones, and users' four-angle folders."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 
 from polarcam.capture.clip import Hints
 from polarcam.capture.files.angle_sets import AngleSets, find_angle_sets
+from polarcam.capture.files.bare import check_white_level
 from polarcam.capture.files.images import named_failures, open_pages
 from polarcam.capture.files.levels import find_levels
 from polarcam.capture.files.sequence import image_files
 from polarcam.core import stokes
 from polarcam.core.errors import InputError
+from polarcam.core.frames import Layout
 from polarcam.core.stokes import Floats
+from polarcam.engines.engine import normalized
 
 LABEL_WORDS = {"normals": ("normal", "normals", "normal_gt"), "transmission": ("transmission", "gt")}
 NO_ANGLE = re.compile(r"(^|[^a-z])(normals?|transmission|gt|masks?|rgb|material_tag)([^a-z]|$)", re.IGNORECASE)
@@ -43,7 +47,11 @@ def _pixels(path: Path) -> NDArray[np.generic]:
     return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
 
 
-def _companion(angles: Sequence[Path], words: Sequence[str]) -> Path | None:
+def _images_by_stem(folder: Path) -> dict[str, Path]:
+    return {each.stem: each for each in image_files(list(folder.glob("*")))}
+
+
+def _companion(angles: Sequence[Path], words: Sequence[str], listed: Callable[[Path], dict[str, Path]]) -> Path | None:
     """The file that goes with a four-angle set, in the layouts that public data sets have."""
     first, second = angles[:2]
     for word in words:
@@ -55,8 +63,8 @@ def _companion(angles: Sequence[Path], words: Sequence[str]) -> Path | None:
         else:
             places = [first.parents[1] / word / first.name]
         for place in places:
-            if found := image_files([each for each in place.parent.glob("*") if each.stem == place.stem]):
-                return found[0]
+            if found := listed(place.parent).get(place.stem):
+                return found
     return None
 
 
@@ -64,15 +72,18 @@ class LabelledFolder:
     is_noisy = True
 
     def __init__(self, sets: list[list[Path]], task: str, hints: Hints) -> None:
-        self.sets, self._task, self._hints = sets, task, hints
-        self._labels = [_companion(angles, LABEL_WORDS[task]) for angles in sets]
+        self.sets, self._task = sets, task
+        listed = cache(_images_by_stem)
+        self._labels = [_companion(angles, LABEL_WORDS[task], listed) for angles in sets]
+        self._masks = [_companion(angles, ("mask", "masks"), listed) for angles in sets]
         for angles, label in zip(sets, self._labels, strict=True):
             if label is None:
                 word = LABEL_WORDS[task][0]
                 raise InputError(f"{angles[0]} has no {task}. Put them beside it, named with '{word}' for the angle.")
         self._angles = AngleSets(sets, hints)
-        samples = [self._angles.planes(index)[..., 1] for index in {0, len(sets) // 2, len(sets) - 1}]
-        self._white = find_levels(samples, hints.bits, sets[0][0]).white
+        samples = [self._angles.planes(index).max(axis=(0, 3)) for index in {0, len(sets) // 2, len(sets) - 1}]
+        levels = find_levels(samples, hints.bits, sets[0][0])
+        self._layout = Layout("color", levels.bits, levels.white, hints.black_level or 0)
 
     def __len__(self) -> int:
         return len(self.sets)
@@ -80,15 +91,17 @@ class LabelledFolder:
     def __getitem__(self, index: int) -> Labelled:
         planes, path = self._angles.planes(index), self._labels[index]
         assert path
-        scene = stokes.from_angles(np.moveaxis(planes, 0, -1).astype(np.float32) / self._white)
-        mask = _companion(self.sets[index], ("mask", "masks"))
+        check_white_level(planes, self._layout, str(self.sets[index][0]))
+        scene, mask = stokes.from_angles(normalized(np.moveaxis(planes, 0, -1), self._layout)), self._masks[index]
         label, known = _pixels(path), np.asarray(_pixels(mask).any(axis=2)) if mask else np.ones(scene.shape[:2], bool)
         if not label.shape[:2] == known.shape == scene.shape[:2]:
             raise InputError(f"{path} or its mask differs in size from {self.sets[index][0]}.")
         full = np.iinfo(label.dtype).max if label.dtype.kind == "u" else 1  # type: ignore[type-var]
         if self._task == "transmission":
             return Labelled(
-                scene, label.astype(np.float32) / (self._white if label.dtype == planes.dtype else full), known
+                scene,
+                normalized(label, self._layout) if label.dtype == planes.dtype else label.astype(np.float32) / full,
+                known,
             )
         normals = label.astype(np.float32) * (2 / full) - 1 if label.dtype.kind == "u" else label.astype(np.float32)
         length = np.linalg.norm(normals, axis=2, keepdims=True)

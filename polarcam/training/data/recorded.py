@@ -15,8 +15,9 @@ from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import RawFrame
 from polarcam.core.mosaic import TILE
 from polarcam.core.stokes import Floats
+from polarcam.engines.engine import normalized
 from polarcam.engines.flow import dis_flow, flow_picture
-from polarcam.training.data.augmentation import Symmetry, random_window
+from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.degradation import proxy_truth
 from polarcam.training.data.denoisers import denoised
 from polarcam.training.data.footage import WIDEST_GAP, Shot
@@ -37,13 +38,13 @@ def on_whole_tiles(raw: RawFrame) -> RawFrame:
     return replace(raw, mosaic=raw.mosaic[top:, left:], layout=replace(raw.layout, origin=(0, 0)), calibration=None)
 
 
-def is_one_shot(raws: Sequence[RawFrame]) -> bool:
+def is_one_shot(raws: Sequence[RawFrame], likeness: float = LEAST_LIKENESS) -> bool:
     """False across a cut, a change of settings, or a folder of unrelated pictures."""
     if len({(raw.layout, raw.exposure_us, raw.gain_db, raw.mosaic.shape) for raw in raws}) > 1:
         return False
     coarse = [raw.mosaic[:: 4 * TILE, :: 4 * TILE].ravel().astype(np.float32) for raw in (raws[0], raws[-1])]
     first, last = (each - each.mean() for each in coarse)
-    alike = first @ last >= LEAST_LIKENESS * np.linalg.norm(first) * np.linalg.norm(last)
+    alike = first @ last >= likeness * np.linalg.norm(first) * np.linalg.norm(last)
     return bool(alike) and all(one.timestamp_ns < other.timestamp_ns for one, other in pairwise(raws))
 
 
@@ -62,8 +63,7 @@ class RecordedFootage:
         """Not yet denoised."""
         if not self._sets:
             return proxy_truth(on_whole_tiles(raw), aligned=self._aligned)
-        planes = np.moveaxis(self._sets.planes(raw.frame_id), 0, -1).astype(np.float32) - raw.layout.black_level
-        return stokes.from_angles(planes / np.float32(raw.layout.white_level - raw.layout.black_level))
+        return stokes.from_angles(normalized(np.moveaxis(self._sets.planes(raw.frame_id), 0, -1), raw.layout))
 
     def raws(self, offsets: Sequence[int], random: np.random.Generator) -> list[RawFrame]:
         """Frames at these offsets from a random one. Damaged frames are passed over."""
@@ -78,7 +78,7 @@ class RecordedFootage:
     def _cropped(self, raws: Sequence[RawFrame], side: int, random: np.random.Generator) -> Floats:
         truths = [self.truth(raw) for raw in raws]
         window = random_window(truths[0].shape, side, random)
-        return Symmetry.random(random).stokes(np.stack([truth[window] for truth in truths]))
+        return Symmetry.random(random).stokes(np.stack([cropped_stokes(truth, window) for truth in truths]))
 
     def still(self, side: int, random: np.random.Generator) -> Floats:
         return np.asarray(self._cropped(self.raws([0], random), side, random)[0])
@@ -102,7 +102,7 @@ class RecordedFootage:
         return shot.frames[:3].mean(axis=3, keepdims=True), velocities, shot.time or 0.5
 
     def target(self, scene: Floats) -> Floats:
-        return denoised(scene, self._denoiser)
+        return scene if self._sets else denoised(scene, self._denoiser)
 
     def sensed(self, scenes: Floats, random: np.random.Generator) -> Floats:
         """They hold the camera's own noise already."""

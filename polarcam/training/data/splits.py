@@ -2,16 +2,19 @@
 
 import glob
 import logging
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from polarcam.capture.clip import Hints
+from polarcam.capture.clip import Clip, Hints
+from polarcam.capture.files.sequence import image_files
 from polarcam.capture.files.video import CONTAINERS
 from polarcam.capture.inputs import open_clip
 from polarcam.core.errors import InputError
+from polarcam.core.stokes import ANGLES_DEG
 from polarcam.models.architectures import TaskUnet
 from polarcam.training.config import PROCEDURAL, Config, DataSettings, checked
 from polarcam.training.data.footage import Footage, ProceduralFootage
@@ -34,13 +37,17 @@ def _inputs(name: str) -> list[Path]:
     path = Path(name)
     found = sorted(path.iterdir()) if path.is_dir() else [] if path.exists() else sorted(map(Path, glob.glob(name)))
     found = [each for each in found if not each.name.startswith(".")]
-    recordings = [each for each in found if each.suffix.lower() in (".mcap", *CONTAINERS)]
-    folders = [each for each in found if each.is_dir()]
-    return recordings or (folders if len(folders) == len(found) and not _are_angles(folders) else []) or [path]
+    folders = [each for each in found if each.is_dir() and not (each / "checkpoints").exists()]
+    by_angle = set(ANGLES_DEG) <= {int(number) for each in folders for number in re.findall(r"\d+$", each.name)}
+    if image_files(found) or (by_angle and len(folders) < 10):
+        return [path]
+    return [each for each in found if each in folders or each.suffix.lower() in (".mcap", *CONTAINERS)] or [path]
 
 
-def _are_angles(folders: Sequence[Path]) -> bool:
-    return any(folder.name.endswith("135") for folder in folders)
+def _is_a_clip(sets: Clip) -> bool:
+    """Different things on one backdrop can look alike, so several neighbours must all be nearly the same."""
+    starts = np.unique(np.linspace(0, len(sets) - 2, 5).astype(int)) if len(sets) > 1 else []
+    return all(is_one_shot(sets[start : start + 2], likeness=0.9) for start in starts)
 
 
 def recorded_scenes(name: str, data: DataSettings) -> list[RecordedFootage]:
@@ -49,7 +56,7 @@ def recorded_scenes(name: str, data: DataSettings) -> list[RecordedFootage]:
         clip = open_clip(path, checked(data.files, Hints, "data.files"))
         clip.use_calibration(clip.stored_calibration())
         whole = range(len(clip))
-        unrelated = angle_sets(clip) and len(clip) > 1 and not is_one_shot(clip[:2])
+        unrelated = angle_sets(clip) and not _is_a_clip(clip)
         parts = [whole[index : index + 1] for index in whole] if unrelated else [whole]
         scenes += [RecordedFootage(clip, part, data.denoiser, aligned=data.aligned) for part in parts]
     return scenes

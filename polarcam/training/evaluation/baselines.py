@@ -24,7 +24,7 @@ def physical_normals(stokes: Floats, mask: NDArray[np.bool_], *, specular: bool)
     return np.dstack([slope * np.cos(azimuth), slope * np.sin(azimuth), np.cos(zenith)]).astype(np.float32)
 
 
-def minimum_polarizer(stokes: Floats, truth: Floats) -> Floats:
+def minimum_polarizer(stokes: Floats, truth: Floats, mask: NDArray[np.bool_]) -> Floats:
     """The least that a polarizer passes at each pixel, times the gain that best fits the truth."""
     least = optics.glare_removed(stokes)
-    return least * np.float32(np.sum(least * truth) / (np.sum(least * least) + 1e-12))
+    return least * np.float32(np.sum((least * truth)[mask]) / (np.sum(least[mask] ** 2) + 1e-12))

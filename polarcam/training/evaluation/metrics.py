@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from polarcam.core import stokes
 from polarcam.core.polarization import dolp_and_aop
@@ -17,7 +18,7 @@ def psnr(estimate: Floats, truth: Floats) -> float:
     return float(-10 * np.log10(max(np.mean(np.square(estimate - truth), dtype=np.float64), 1e-10)))
 
 
-def ssim(estimate: Floats, truth: Floats) -> float:
+def ssim(estimate: Floats, truth: Floats, mask: NDArray[np.bool_] | None = None) -> float:
     """Wang et al. (2004): a Gaussian window of 1.5 pixels and a peak of 1, averaged over the colours."""
 
     def mean(image: Floats) -> Floats:
@@ -29,7 +30,8 @@ def ssim(estimate: Floats, truth: Floats) -> float:
     products, squares = one * other, one * one + other * other
     brightness = (2 * products + 0.01**2) / (squares + 0.01**2)
     structure = (2 * (mean(first * second) - products) + 0.03**2) / (mean(first**2 + second**2) - squares + 0.03**2)
-    return float(np.mean(brightness * structure))
+    inner = None if mask is None else mask[SSIM_RADIUS:-SSIM_RADIUS, SSIM_RADIUS:-SSIM_RADIUS]
+    return float(np.mean((brightness * structure)[inner]))
 
 
 def polarization_scores(estimate: Floats, truth: Floats) -> Scores:
@@ -56,9 +58,9 @@ def normal_scores(estimate: Floats, truth: Floats) -> Scores:
     return {name: float(value) for name, value in scores.items()}
 
 
-def picture_scores(estimate: Floats, truth: Floats) -> Scores:
+def picture_scores(estimate: Floats, truth: Floats, mask: NDArray[np.bool_]) -> Scores:
     estimate, truth = estimate.clip(0, 1), truth.clip(0, 1)
-    return {"psnr": psnr(estimate, truth), "ssim": ssim(estimate, truth)}
+    return {"psnr": psnr(estimate[mask], truth[mask]), "ssim": ssim(estimate, truth, mask)}
 
 
 def mean_scores(frames: list[Scores]) -> Scores:

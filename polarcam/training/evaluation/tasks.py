@@ -98,8 +98,12 @@ def _normal_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dict[str,
 
 
 def _transmission_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dict[str, Scores]:
-    pictures = {"network": estimate, "physics": minimum_polarizer(stokes, scene.label), "unchanged": stokes[..., 0] / 2}
-    return {name: picture_scores(picture, scene.label) for name, picture in pictures.items()}
+    pictures = {
+        "network": estimate,
+        "physics": minimum_polarizer(stokes, scene.label, scene.known),
+        "unchanged": stokes[..., 0] / 2,
+    }
+    return {name: picture_scores(picture, scene.label, scene.known) for name, picture in pictures.items()}
 
 
 def evaluate_task(subject: Subject, task: str, all_cases: Iterable[Case]) -> list[dict[str, Any]]:

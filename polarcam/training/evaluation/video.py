@@ -47,7 +47,10 @@ def _procedural_shots(data: DataSettings, side: int) -> Iterator[Trial]:
         frames = list(footage.clip(side, times, np.random.default_rng([TEST_SEED, index])))
         # Seeded by the frame, so that its noise does not depend on which cells of the table are asked for.
         yield Trial(
-            frames, frames, times, lambda scene: photographed(scene, np.random.default_rng(scene[0, 0].view("u4")))
+            frames,
+            frames,
+            times,
+            lambda scene: photographed(scene, np.random.default_rng(scene[0, 0].ravel().view("u4"))),
         )
 
 

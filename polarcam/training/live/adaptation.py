@@ -76,7 +76,7 @@ class AdaptationCourse:
         misfit = ((sensed(estimate) - measured).abs() - 2 * sigma).relu().mean()
         equivariance = equivariance_loss(encoder, estimate, batch["transforms"], sigma * noise)
         losses = {"measurement": weights.measurement * misfit, "equivariance": weights.equivariance * equivariance}
-        return Outcome(losses, estimate, batch["mosaic"][..., None].expand(-1, -1, -1, 3))
+        return Outcome(losses, estimate, estimate)
 
     def save(self, folder: Path, training: dict[str, Any]) -> None:
         copy_tasks(self._config.start_from, folder)

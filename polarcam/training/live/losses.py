@@ -9,8 +9,8 @@ from torch.nn import functional
 from polarcam.core.steering import BLOCK_PX, CELL_PX, VELOCITY
 from polarcam.models.layers import blur, gradients, halve
 from polarcam.models.live.rendering import block_weights
+from polarcam.models.polarvsr.initialization import DARKEST_S0
 
-DARKEST_S0 = 0.02
 FAINTEST_DOLP = 0.004
 
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE, sites_from_stokes
+from polarcam.core.mosaic import TILE
 from polarcam.core.stokes import Floats
-from polarcam.models.layers import constant, stokes_planes
+from polarcam.models.layers import stokes_planes
+from polarcam.models.polarvsr.imaging import sense
+from polarcam.models.polarvsr.initialization import to_planes
 from polarcam.training.polarapp.losses import demosaicking_loss
 
 TURN = math.radians(10)
@@ -19,9 +21,7 @@ RIM_PX = 2
 
 def sensed(stokes: Tensor) -> Tensor:
     """The imaging operator: (N, H, W, 3, 3) Stokes values to packed (N, 16, H / 4, W / 4) mosaics."""
-    tiles = stokes.flatten(3).unflatten(2, (-1, TILE)).unflatten(1, (-1, TILE))
-    readings = (tiles * constant(sites_from_stokes("color").reshape(TILE, 1, TILE, 9), stokes)).sum(dim=5)
-    return readings.permute(0, 2, 4, 1, 3).flatten(1, 2)
+    return sense(to_planes(stokes_planes(stokes).flatten(1, 2)))
 
 
 def random_transforms(count: int, random: np.random.Generator) -> Floats:

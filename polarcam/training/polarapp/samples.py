@@ -12,7 +12,7 @@ from polarcam.core.sensor_noise import add_noise
 from polarcam.core.stokes import Floats
 from polarcam.models.architectures import TaskUnet
 from polarcam.training.course import Arrays
-from polarcam.training.data.augmentation import Symmetry, random_window
+from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.labelled import Labelled, LabelledScenes
 from polarcam.training.data.samples import capture, clipped
 from polarcam.training.polarapp.equivariance import random_transforms
@@ -28,10 +28,12 @@ def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: n
     label, known = (
         resized(each, shape, cv2.INTER_LINEAR)[window] for each in (scene.label, np.float32(1) * scene.known)
     )
-    # Beyond a small picture's edge lies its mirror image, whose polarization and labels were not mirrored.
+    # Beyond a small picture's edge lies its mirror image, whose labels do not hold.
     known = (known > 0.99) & (np.diff(window[0], axis=0, prepend=-1) > 0) & (np.diff(window[1], prepend=-1) > 0)
     label = symmetry.normals(label) if network.task == "normals" else symmetry.pixels(label)
-    return Labelled(symmetry.stokes(resized(scene.stokes, shape)[window]), label, symmetry.pixels(known))
+    return Labelled(
+        symmetry.stokes(cropped_stokes(resized(scene.stokes, shape), window)), label, symmetry.pixels(known)
+    )
 
 
 def _as_if_demosaicked(scene: Floats, random: np.random.Generator) -> Floats:

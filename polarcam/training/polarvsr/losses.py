@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from polarcam.core.stokes import ANGLES_FROM_STOKES
-from polarcam.models.layers import constant
-from polarcam.models.polarvsr.initialization import polarization
+from polarcam.models.polarvsr.initialization import polarization, to_planes
 from polarcam.models.polarvsr.splatting import splat
 
 EPSILON = 1e-5
@@ -23,8 +21,7 @@ def charbonnier(error: Tensor) -> Tensor:
 
 def intensity_loss(estimate: Tensor, truth: Tensor) -> Tensor:
     """Eq. 13, on the four angles."""
-    error = (estimate - truth).unflatten(1, (3, 3)).movedim(2, -1)
-    return charbonnier(error @ constant(ANGLES_FROM_STOKES.T, error)).mean()
+    return charbonnier(to_planes(estimate - truth)).mean()
 
 
 def flow_loss(estimate: Tensor, truth: Tensor) -> Tensor:
