@@ -19,7 +19,7 @@ from polarcam.engines.selection import open_estimator
 from polarcam.models import networks
 from polarcam.models.architectures import Restormer, TaskUnet
 from polarcam.models.files import find_task
-from polarcam.models.polarapp.task_network import finished
+from polarcam.models.polarapp.task_network import Estimate, finished
 from polarcam.pipeline.crops import Crop, Moment, Pool
 from polarcam.pipeline.reconstruction import Options
 from polarcam.training.data.shading import emitted, mirrored
@@ -158,7 +158,9 @@ def test_the_estimators_agree_with_pytorch_on_every_back_end(gpu, task):
     shape = working_shape(scene.shape, files.architecture.working_side)
     with torch.no_grad():
         expected = finished(
-            task, torch.tensor(scene)[None], networks.load(files)(torch.tensor(resized(scene, shape))[None])
+            task,
+            torch.tensor(scene)[None],
+            Estimate(networks.load(files))(torch.tensor(resized(scene, shape))[None])[0],
         )[0]
     reference = open_estimator(files, "torch", shape)
     np.testing.assert_allclose(reference(scene), expected if task == "normals" else expected.relu(), atol=1e-3)

@@ -37,12 +37,13 @@ def _transmission(stokes: Any, maps: Planes) -> Planes:
 
 @dataclass(frozen=True)
 class Task:
-    maps: int
+    mirrored: tuple[int, ...]
+    """For each map, the sign that it takes when left and right change places."""
     planes: Callable[[Any, Planes], Planes]
     """From (..., 3, 3) Stokes values and the maps, the three planes of the result."""
 
 
-TASKS = {"normals": Task(5, _normal), "transmission": Task(3, _transmission)}
+TASKS = {"normals": Task((-1, 1, 1, 1, 1), _normal), "transmission": Task((1, 1, -1), _transmission)}
 
 
 def working_shape(shape: Sequence[int], side: int) -> tuple[int, int]:

@@ -79,12 +79,17 @@ def _suits_winograd(node: Any) -> bool:
     return size == [3, 3] and keeps_shape and not inputs % LANES and large
 
 
+def _can_be_fused(node: Any) -> bool:
+    """The kernel adds a whole image, and cannot broadcast a bias."""
+    return node.get_type_name() in ("Relu", "Add") and all(port.get_shape() == node.shape for port in node.inputs())
+
+
 def use_winograd(graph: Any, made: list[Winograd]) -> None:
     """For processors with no 16-bit arithmetic, on which OpenVINO convolves directly and takes over twice as long."""
     for node in filter(_suits_winograd, graph.get_ordered_ops()):
         last, images = node, [node.input_value(0)]
         readers = list(node.output(0).get_target_inputs())
-        if len(readers) == 1 and readers[0].get_node().get_type_name() in ("Relu", "Add"):
+        if len(readers) == 1 and _can_be_fused(readers[0].get_node()):
             last = readers[0].get_node()
             images += [port.get_source_output() for port in last.inputs() if port.get_index() != readers[0].get_index()]
         spectra = kernel_spectra(node.input_value(1).get_node().get_data())

@@ -9,8 +9,9 @@ from torch.nn import functional
 from polarcam.core.estimates import TASKS
 from polarcam.models.architectures import TaskUnet
 from polarcam.models.graph import Graph
-from polarcam.models.layers import ResidualBlock, Trunk, conv, silent, stokes_planes
+from polarcam.models.layers import ResidualBlock, Trunk, constant, conv, silent, stokes_planes
 from polarcam.models.polarapp.cues import CUES, EDGE_CUES, cues, edge_cues, main_axis
+from polarcam.models.polarapp.unmixing import UNMIXING_INPUTS, Unmixer
 
 
 class ContextBlock(nn.Module):
@@ -46,6 +47,9 @@ class Unet(Trunk):
         features = self.bottom(features)
         for skip, up, block in reversed(list(zip(skips, self.ups, self.ascent, strict=True))):
             features = block(skip + functional.interpolate(up(features), scale_factor=2, mode="bilinear"))
+        # Both results ignore the size of the outputs, so without this the features would grow until the gates stick.
+        wide = features.to(torch.promote_types(features.dtype, torch.float32))
+        features = (wide / (wide.square().mean(dim=1, keepdim=True) + 1e-3).sqrt()).to(features.dtype)
         return functional.pixel_shuffle(self.head(features), 2)
 
 
@@ -53,8 +57,9 @@ class TaskNetwork(nn.Module):
     def __init__(self, architecture: TaskUnet) -> None:
         super().__init__()
         self.task = architecture.task
-        inputs = CUES + EDGE_CUES * (self.task == "transmission")
-        self.unet = Unet(inputs, architecture.widths, TASKS[self.task].maps)
+        self.unmixer = Unmixer() if self.task == "transmission" else None
+        sizes = (CUES + EDGE_CUES, UNMIXING_INPUTS) if self.unmixer else (CUES, len(TASKS[self.task].mirrored))
+        self.unet = Unet(sizes[0], architecture.widths, sizes[1])
 
     @property
     def levels(self) -> list[tuple[nn.Module, int]]:
@@ -66,13 +71,14 @@ class TaskNetwork(nn.Module):
         s0, s1, s2 = stokes_planes(small).unbind(2)
         if self.task == "normals":
             slope, upright, diffuse, steepening = self.unet(cues(s0, s1, s2)).split([2, 1, 1, 1], dim=1)
-            upright, steepening = functional.softplus(upright + 1) + 1e-3, functional.softplus(2 * steepening - 1)
-            return torch.cat([slope, upright, diffuse.tanh(), steepening], dim=1)
+            rough = functional.normalize(torch.cat([slope, functional.softplus(upright + 1) + 0.02], dim=1))
+            return torch.cat([rough, diffuse / (1 + diffuse * diffuse).sqrt(), functional.softplus(steepening)], dim=1)
         # A pane may lean any way, so the network sees every frame with its polarization turned to one direction.
         cos, sin = main_axis(s0, s1, s2)
         turned = s0, cos * s1 + sin * s2, cos * s2 - sin * s1
-        gain, along, across = self.unet(torch.cat([cues(*turned), edge_cues(*turned)], dim=1)).chunk(3, dim=1)
-        return torch.cat([1 + gain / 8, cos * along - sin * across / 4, sin * along + cos * across / 4], dim=1)
+        assert self.unmixer
+        maps: Tensor = self.unmixer(s0, s1, s2, self.unet(torch.cat([cues(*turned), edge_cues(*turned)], dim=1)))
+        return maps
 
 
 def finished(task: str, stokes: Tensor, maps: Tensor) -> Tensor:
@@ -83,7 +89,11 @@ def finished(task: str, stokes: Tensor, maps: Tensor) -> Tensor:
 
 
 class Estimate(Graph[TaskNetwork]):
+    """The mean of the frame's maps and its mirror image's, which is more accurate than either."""
+
     outputs = ("maps",)
 
     def forward(self, small: Tensor) -> tuple[Tensor, ...]:
-        return (self.network(small),)
+        own, mirrored = self.network(torch.cat([small, small.flip(2) * constant([1, 1, -1], small)])).chunk(2)
+        signs = constant(TASKS[self.network.task].mirrored, small)[:, None, None]
+        return ((own + signs * mirrored.flip(3)) / 2,)

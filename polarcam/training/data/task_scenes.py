@@ -12,7 +12,7 @@ from polarcam.training.data.samples import random_view, unbanked
 from polarcam.training.data.textures import log_uniform
 
 INCIDENCE_DEG = (20, 72)
-BARE_SHARE = 0.25
+BARE_SHARE = 0.35
 
 
 def _relit(scene: Floats, exposure: float, random: np.random.Generator) -> Floats:
@@ -69,15 +69,14 @@ class Panes:
     def __init__(self, surfaces: Floats, scenes: Floats) -> None:
         self._surfaces, self._scenes, self._side = surfaces, scenes, surfaces.shape[1]
 
-    def _layer(self, random: np.random.Generator) -> Floats:
+    def _layer(self, random: np.random.Generator, weakest: float = 0.2) -> Floats:
         if random.random() < 0.55:
             view = random_view(self._scenes, min(self._side, self._scenes.shape[1]), random)
             scene = resized(view, (self._side, self._side))
-            scene[..., 1:] *= log_uniform(random, 0.25, 1)
         else:
             layers = unbanked(self._surfaces[random.integers(len(self._surfaces)), :, :, :3])
             scene = Symmetry.random(random).stokes(_relit(layers, 1, random))
-            scene[..., 1:] *= log_uniform(random, 0.15, 1)
+        scene[..., 1:] *= log_uniform(random, weakest, 1)
         scene /= np.percentile(scene[::4, ::4, :, 0], 98) + 1e-6
         return scene * (1.5 / np.maximum(scene[..., :1], 1.5))
 
@@ -99,7 +98,8 @@ class Panes:
         return flat.reshape(passed.shape) * float(strength)
 
     def mixed(self, random: np.random.Generator, *, bare: bool) -> Labelled:
-        passed = seen = behind = self._layer(random)
+        # Without glass, it is the strongly polarized scenes that could be taken for a reflection.
+        passed = seen = behind = self._layer(random, weakest=0.8) if bare else self._layer(random)
         if not bare:
             passed, reflected = through_pane(
                 behind, self._layer(random), self._normal(random), random.uniform(1.45, 1.6)

@@ -6,7 +6,7 @@ from torch import Tensor
 from polarcam.models.layers import stokes_planes
 from polarcam.models.polarvsr.initialization import polarization
 
-QUIETEST_ERROR = 0.01  # of the light's mean, so that frames with no glass do not take all the attention
+QUIETEST_ERROR = 0.02  # of the light's mean, so that frames with no glass do not take all the attention
 
 
 def _with_slopes(error: Tensor, mask: Tensor) -> Tensor:
@@ -35,10 +35,14 @@ def normals_loss(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
 
 
 def transmission_loss(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
-    """Per frame, like decibels."""
+    """Per frame, like decibels. Most of it forgives a wrong overall gain, which leaves no ghost."""
     level = _means(truth.mean(dim=3), known) + 1e-3
-    relative = _means((estimate - truth).square().mean(dim=3), known) / level.square()
-    return (1 + relative / (3 * QUIETEST_ERROR) ** 2).log().mean() / 20
+    fit = _means((estimate * truth).mean(dim=3), known) / (_means(estimate.square().mean(dim=3), known) + 1e-9)
+    errors = [
+        _means((each - truth).square().mean(dim=3), known) for each in (estimate, fit[:, None, None, None] * estimate)
+    ]
+    plain, scaled = ((1 + each / (QUIETEST_ERROR * level).square()).log().mean() for each in errors)
+    return (0.35 * plain + 0.65 * scaled) / 20
 
 
 TASK_LOSSES = {"normals": normals_loss, "transmission": transmission_loss}

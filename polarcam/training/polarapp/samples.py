@@ -21,7 +21,10 @@ UPRIGHT_SHARE = 0.8  # floors are mostly below
 
 
 def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: np.random.Generator) -> Labelled:
-    shape = tuple(zoom * length for length in working_shape(scene.known.shape, network.working_side))
+    side = network.working_side
+    if network.task == "normals":  # things come in any size, and real ones have finer parts than ours
+        side = int(random.integers(min(crop, side), side + 1))
+    shape = tuple(zoom * length for length in working_shape(scene.known.shape, side))
     window, symmetry = random_window(shape, zoom * crop, random), Symmetry.random(random)
     if random.random() < UPRIGHT_SHARE:
         symmetry = Symmetry(flipped_x=symmetry.flipped_x)
@@ -30,7 +33,11 @@ def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: n
     )
     # Beyond a small picture's edge lies its mirror image, whose labels do not hold.
     known = (known > 0.99) & (np.diff(window[0], axis=0, prepend=-1) > 0) & (np.diff(window[1], prepend=-1) > 0)
-    label = symmetry.normals(label) if network.task == "normals" else symmetry.pixels(label)
+    label = (
+        symmetry.normals(label / (np.linalg.norm(label, axis=2, keepdims=True) + 1e-6))
+        if network.task == "normals"
+        else symmetry.pixels(label)
+    )
     return Labelled(
         symmetry.stokes(cropped_stokes(resized(scene.stokes, shape), window)), label, symmetry.pixels(known)
     )
