@@ -179,10 +179,12 @@ def test_process_exports_both_estimates(cli, tmp_path):
     ] * 2
 
 
-@pytest.mark.parametrize(("task", "score", "better"), [("normals", "mean_deg", min), ("transmission", "psnr", max)])
-def test_evaluate_puts_the_network_beside_physics(cli, monkeypatch, task, score, better):
+@pytest.mark.parametrize(
+    ("task", "method", "score", "sign"),
+    [("normals", "network", "mean_deg", -1), ("transmission", "network, best gain", "psnr", 1)],
+)
+def test_evaluate_puts_the_network_ahead_of_physics(cli, monkeypatch, task, method, score, sign):
     monkeypatch.setattr("polarcam.training.evaluation.tasks.PROCEDURAL_SIDE", 128)
     assert cli("evaluate", "--task", task, "--scenes", 6, "--json") == 0
-    network, physics = json.loads(cli.out)["rows"][:2]
-    assert (network["method"], physics["method"]) == ("network", "physics")
-    assert better(network[score], physics[score]) == network[score]
+    scores = {row["method"]: row[score] for row in json.loads(cli.out)["rows"] if row["scenes"] != "no glass"}
+    assert sign * scores[method] > sign * scores["physics"]

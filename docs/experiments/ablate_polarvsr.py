@@ -21,7 +21,7 @@ from polarcam.training.evaluation.video import evaluate_video, trials
 from polarcam.training.loop import train_stage
 from polarcam.training.polarvsr.stages import PolarVsrCourse
 
-SEEDS, STEPS = (0, 1), 120
+SEEDS, STEPS = (0, 1), 80
 STAGE = {"steps": STEPS, "batch": 4, "crop": 32, "learning_rate": 8e-3, "scales": [1]}
 # Each row's changes to the architecture and to the loss.
 ROWS = {

@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core import optics
 from polarcam.core.fresnel import GLASS_INDEX, diffuse_dolp, specular_dolp
 from polarcam.core.polarization import dolp_and_aop
 from polarcam.core.stokes import Floats
@@ -24,7 +23,5 @@ def physical_normals(stokes: Floats, mask: NDArray[np.bool_], *, specular: bool)
     return np.dstack([slope * np.cos(azimuth), slope * np.sin(azimuth), np.cos(zenith)]).astype(np.float32)
 
 
-def minimum_polarizer(stokes: Floats, truth: Floats, mask: NDArray[np.bool_]) -> Floats:
-    """The least that a polarizer passes at each pixel, times the gain that best fits the truth."""
-    least = optics.glare_removed(stokes)
-    return least * np.float32(np.sum((least * truth)[mask]) / (np.sum(least[mask] ** 2) + 1e-12))
+def best_scaled(picture: Floats, truth: Floats, mask: NDArray[np.bool_]) -> Floats:
+    return picture * np.float32(np.sum((picture * truth)[mask]) / (np.sum(picture[mask] ** 2) + 1e-12))

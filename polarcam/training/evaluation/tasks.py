@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from polarcam.capture.clip import Hints
-from polarcam.core import mosaic
+from polarcam.core import mosaic, optics
 from polarcam.core.errors import InputError
 from polarcam.core.estimates import working_shape
 from polarcam.core.frames import NORMALIZED, RawFrame
@@ -27,7 +27,7 @@ from polarcam.training.data.shading import surface_bank
 from polarcam.training.data.splits import recorded_scenes
 from polarcam.training.data.task_scenes import INCIDENCE_DEG, Panes, Shapes, through_pane
 from polarcam.training.data.textures import load_photos, log_uniform
-from polarcam.training.evaluation.baselines import minimum_polarizer, physical_normals
+from polarcam.training.evaluation.baselines import best_scaled, physical_normals
 from polarcam.training.evaluation.metrics import Scores, mean_scores, normal_scores, picture_scores
 from polarcam.training.evaluation.scoring import TEST_SEED, Subject, photographed
 
@@ -100,7 +100,8 @@ def _normal_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dict[str,
 def _transmission_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dict[str, Scores]:
     pictures = {
         "network": estimate,
-        "physics": minimum_polarizer(stokes, scene.label, scene.known),
+        "network, best gain": best_scaled(estimate, scene.label, scene.known),
+        "physics": best_scaled(optics.glare_removed(stokes), scene.label, scene.known),
         "unchanged": stokes[..., 0] / 2,
     }
     return {name: picture_scores(picture, scene.label, scene.known) for name, picture in pictures.items()}
