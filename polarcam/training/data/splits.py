@@ -46,7 +46,7 @@ def _inputs(name: str) -> list[Path]:
 
 def _is_a_clip(sets: Clip) -> bool:
     """Different things on one backdrop can look alike, so several neighbours must all be nearly the same."""
-    starts = np.unique(np.linspace(0, len(sets) - 2, 5).astype(int)) if len(sets) > 1 else []
+    starts = range(0, len(sets) - 1, 1 + len(sets) // 5)
     return all(is_one_shot(sets[start : start + 2], likeness=0.9) for start in starts)
 
 
