@@ -133,7 +133,7 @@ def test_each_view_shows_the_colour_that_its_legend_gives_to_the_value():
     values = {"intensity": 0.2, "dolp": 0.4, "aop": 30, "s1": 0.08, "s2": 0.1386, "polarizer": 0.12, "glare": 0.08}
     values |= {"glare_removed": 0.12, "i0": 0.24, "i45": 0.2693, "i90": 0.16, "i135": 0.1307}
     values |= {"retardance": 23.58, "retarder_axis": 165, "mosaic": 0}
-    assert set(VIEWS) - set(values) == {"aop_dolp", "ticks"}
+    assert set(VIEWS) - set(values) == {"aop_dolp", "ticks", "normals", "transmission"}
     for name, value in values.items():
         key = legend(name, display)
         low, high = (float(tick.rstrip("°")) for tick in (key.ticks[0], key.ticks[-1]))

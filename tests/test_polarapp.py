@@ -14,6 +14,7 @@ import polarcam
 from polarcam.core import mosaic
 from polarcam.core.estimates import working_shape
 from polarcam.core.resampling import resized
+from polarcam.core.views import legend
 from polarcam.engines.agreement import map_disagreement
 from polarcam.engines.selection import open_estimator
 from polarcam.models import networks
@@ -132,6 +133,12 @@ def test_the_normals_of_a_ball_point_outwards_whatever_the_calibration_calls_zer
     )
     np.testing.assert_allclose(np.linalg.norm(frame.normals, axis=2), 1, atol=1e-5)
     assert metrics.normal_scores(frame.normals[cover], normals[cover])["mean_deg"] < 15
+    rim, key = (
+        polarcam.picture(frame, "normals")[[64, 20, 64, 107], [107, 64, 20, 64]],
+        legend("normals", polarcam.Display()),
+    )
+    nearest = [np.abs(key.colors[-4, ::64].astype(int) - color[:3]).sum(axis=1).argmin() for color in rim]
+    assert [key.ticks[index] for index in nearest] == ["right", "up", "left", "down"]
     zeroed = polarcam.reconstruct(raw, calibration=polarcam.Calibration().zeroed(30), **options)
     np.testing.assert_array_equal(zeroed.normals, frame.normals)
 
