@@ -51,11 +51,15 @@ def calibrate(
     *,
     dark: Clip | None = None,
     flat: Clip | None = None,
+    turned_flat: Clip | None = None,
     polarized: Sequence[Clip] = (),
     serial: str = "",
     source_dolp: float = 1,
 ) -> Calibration:
-    """Any of the three may be left out. A clip of polarized light may hold one angle, or several in turn."""
+    """Any clip may be left out. One of polarized light may hold one angle, or several in turn.
+
+    `turned_flat` is the flat field after its lamp was turned by 90 degrees. It is needed if `flat` reads as polarized.
+    """
     from polarcam.pipeline import calibrating
 
-    return calibrating.calibrate(dark, flat, polarized, serial, source_dolp)
+    return calibrating.calibrate(dark, flat, polarized, serial, source_dolp, turned_flat)

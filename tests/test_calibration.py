@@ -12,7 +12,7 @@ import polarcam
 from polarcam import Calibration, InputError, Rectangle
 from polarcam.capture.recording import format as form
 from polarcam.core import calibration as calibration_module
-from polarcam.core.calibration_fit import fit, report
+from polarcam.core.calibration_fit import fit
 from polarcam.core.calibration_shots import gather, gather_steady
 from polarcam.core.correction import Correction
 from polarcam.core.stokes import from_angles
@@ -278,6 +278,34 @@ def test_frames_taken_while_the_polarizer_turns_add_no_noise():
     assert (errors(held + turned(range(10, 180, 15), count=1)) < 1.1 * errors(held)).all()
 
 
-def test_the_report_tells_of_polarization_that_the_flat_field_bakes_in():
-    told = [" ".join(report(fit(None, shot(SENSOR, level=0.7, dolp=dolp), []))) for dolp in (0, 0.025)]
-    assert ("flat field read" in told[0], "flat field read a DoLP of 0.02" in told[1]) == (False, True)
+def flat_fields(sensor, dolp):
+    return [shot(sensor, level=0.7, dolp=dolp, aop_deg=angle) for angle in (20, 110)]
+
+
+@pytest.mark.parametrize(("lamp_dolp", "unequal_gain"), [(0.025, 1), (0, 1.04), (0.015, 1.02)])
+def test_a_turned_flat_field_tells_the_lamps_polarization_from_the_sensors_error(lamp_dolp, unequal_gain):
+    sensor = FlawedSensor()
+    sensor.gain[1::2, 1::2] *= unequal_gain
+    flat, turned_flat = flat_fields(sensor, lamp_dolp)
+    with pytest.raises(InputError, match="add a turned flat field"):
+        fit(None, flat, [])
+    made = fit(shot(sensor, level=0), flat, turned(sensor=sensor, count=16), turned_flat=turned_flat)
+    for dolp in (0, 0.5):
+        frame = polarcam.reconstruct(sensor.frame(0.4, dolp, 20, noise=False), model="linear", calibration=made)
+        assert polarcam.measure(frame).dolp == pytest.approx(dolp, abs=0.001)
+    assert made.errors["flat"][0] > 5 * made.errors["flat"][1]
+
+
+def test_a_turned_flat_field_needs_its_like():
+    for flat, reason in ((None, "Give both"), (shot(SENSOR, level=0.5), "differ in brightness")):
+        with pytest.raises(InputError, match=reason):
+            fit(None, flat, [], turned_flat=shot(SENSOR, level=0.7))
+
+
+def test_the_command_refuses_a_polarized_lamp_until_it_is_turned(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for angle in (0, 90):
+        np.save(f"at{angle}", [frame.mosaic for frame in SENSOR.frames(16, dolp=0.025, aop_deg=angle)])
+    words = "calibrate", "-o", "a.npz", "--flat", "at0.npy"
+    assert (cli(*words), "DoLP of 0.02" in cli.err) == (2, True)
+    assert cli(*words, "--turned-flat", "at90.npy") == 0, cli.err

@@ -166,6 +166,12 @@ def _add_calibrate(parser: argparse.ArgumentParser) -> None:
     add("--dark", type=Path, metavar="INPUT", help="frames with the lens covered")
     add("--flat", type=Path, metavar="INPUT", help="frames of even, unpolarized light")
     add(
+        "--turned-flat",
+        type=Path,
+        metavar="INPUT",
+        help="the same after turning the lamp by 90 degrees, which cancels its own polarization",
+    )
+    add(
         "--polarized",
         type=Path,
         nargs="+",

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_shots import Shot, check_alike, check_dark, check_light, sampled, tile_stokes
+from polarcam.core.calibration_shots import (
+    Shot,
+    check_alike,
+    check_dark,
+    check_light,
+    doubtful_polarization,
+    sampled,
+    unpolarized,
+)
 from polarcam.core.correction import IDEAL, Correction, by_site
 from polarcam.core.errors import InputError
 from polarcam.core.frames import CLIPPED_FROM, Layout, RawFrame
@@ -18,7 +26,6 @@ from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats, from_angles, turned
 
 LEAST_ANGLES, DISTINCT_DEG, WIDEST_GAP_DEG = 4, 10, 75
 ROUNDS = 200
-NOTABLE_FLAT_DOLP = 0.005
 FAULTY_GAIN, FAULTY_POLARIZER, MOST_FAULTY = 0.3, 0.4, 0.01
 # For each error: its words, its format, and the rise that is too small to matter.
 ERRORS = {
@@ -154,33 +161,23 @@ def _errors(
     return errors
 
 
-def _flat_dolp(maps: NDArray[np.float16], sensor: Sensor) -> float:
-    """What the flat field read before it became the gains, in its worst colour."""
-    gain = sampled(maps[1]).astype(np.float32)
-    stokes = tile_stokes(np.where(gain > 0, gain, np.float32(np.nan)), sensor)
-    return float(dolp_and_aop(np.nanmean(stokes, axis=(0, 1)))[0].max())
-
-
 def report(calibration: Calibration) -> list[str]:
     lines = [
         f"{words}, RMS: {form.format(errors[0])} before, {form.format(errors[1])} after."
         for name, (words, form, _) in ERRORS.items()
         if (errors := calibration.errors.get(name))
     ]
-    if (maps := calibration.maps) is not None:
-        if faulty := np.count_nonzero(maps[1] == 0):
-            lines.append(f"{faulty} faulty pixels are marked as not valid.")
-        # No frames can tell this polarization from unequal gains of the four angles, so the errors above miss it.
-        if "flat" in calibration.steps and (dolp := _flat_dolp(maps, calibration.sensor)) >= NOTABLE_FLAT_DOLP:
-            lines.append(
-                f"The flat field read a DoLP of {dolp:.3f}, which is taken as the sensor's error. If it was the "
-                "light's, readings will be off by that much. To check, turn the lamp by 90°: it should still read 0."
-            )
+    if calibration.maps is not None and (faulty := np.count_nonzero(calibration.maps[1] == 0)):
+        lines.append(f"{faulty} faulty pixels are marked as not valid.")
     return lines + [f"AoP zero: the sensor's {calibration.aop_zero_deg:.2f}°."] * bool(calibration.aop_zero_deg)
 
 
-def _check(dark: Shot | None, flat: Shot | None, polarized: Sequence[Shot], source_dolp: float) -> None:
-    shots = [shot for shot in (dark, flat, *polarized) if shot]
+def _check(
+    dark: Shot | None, flat: Shot | None, turned_flat: Shot | None, polarized: Sequence[Shot], source_dolp: float
+) -> None:
+    shots = [shot for shot in (dark, flat, turned_flat, *polarized) if shot]
+    if turned_flat and not flat:
+        raise InputError("A turned flat field needs the flat field that it was turned from. Give both.")
     if not shots:
         raise InputError("There is nothing to calibrate from. Give dark frames, a flat field or polarized light.")
     if not 0.1 <= source_dolp <= 1:
@@ -189,8 +186,10 @@ def _check(dark: Shot | None, flat: Shot | None, polarized: Sequence[Shot], sour
         check_alike(shot, shots[0])
     if dark:
         check_dark(dark)
-    if flat:
-        check_light(flat, dark, 0)
+    for shot in filter(None, (flat, turned_flat)):
+        check_light(shot, dark, 0)
+    if flat and not turned_flat and (doubt := doubtful_polarization(flat, dark)):
+        raise InputError(f"{flat.name} will not do as the only flat field. {doubt}")
     for shot in polarized:
         check_light(shot, dark, source_dolp)
     if polarized and (reason := missing_angles([shot.aop_deg(dark) for shot in polarized])):
@@ -200,9 +199,16 @@ def _check(dark: Shot | None, flat: Shot | None, polarized: Sequence[Shot], sour
 
 
 def fit(
-    dark: Shot | None, flat: Shot | None, polarized: Sequence[Shot], serial: str = "", source_dolp: float = 1
+    dark: Shot | None,
+    flat: Shot | None,
+    polarized: Sequence[Shot],
+    serial: str = "",
+    source_dolp: float = 1,
+    turned_flat: Shot | None = None,
 ) -> Calibration:
-    _check(dark, flat, polarized, source_dolp)
+    _check(dark, flat, turned_flat, polarized, source_dolp)
+    if flat and turned_flat:
+        flat = unpolarized(flat, turned_flat, dark)
     shots = [shot for shot in (flat, *polarized, dark) if shot]
     first, layout = shots[0].mean, shots[0].mean.layout
     lights, even, sources = [shot.light(dark) for shot in polarized], flat.light(dark) if flat else None, None

@@ -22,6 +22,7 @@ DIMMEST_LIGHT = 0.05
 MOST_CLIPPED = 0.001
 LIGHT_UNEVENNESS, DARKEST_CORNER, POLARIZATION_UNEVENNESS = 0.025, 0.25, 0.04
 MOST_FLAT_DOLP, LEAST_DOLP_SHARE = 0.03, 0.9
+MOST_UNTURNED_FLAT_DOLP, MOST_LAMP_DRIFT = 0.005, 0.1
 
 
 def sampled(plane: NDArray[Any]) -> NDArray[Any]:
@@ -56,9 +57,12 @@ class Shot:
     def light(self, dark: "Shot | None") -> Floats:
         return self.mean.mosaic - (dark.mean.mosaic if dark else np.float32(self.mean.layout.black_level))
 
+    def stokes(self, dark: "Shot | None") -> Floats:
+        """(colour, 3), over the whole frame."""
+        return tile_stokes(sampled(self.light(dark)), self.mean.layout.sensor).mean(axis=(0, 1))
+
     def aop_deg(self, dark: "Shot | None") -> float:
-        stokes = tile_stokes(sampled(self.light(dark)), self.mean.layout.sensor).mean(axis=(0, 1, 2))
-        return float(np.degrees(dolp_and_aop(stokes[None])[1][0]))
+        return float(np.degrees(dolp_and_aop(self.stokes(dark).mean(axis=0, keepdims=True))[1][0]))
 
 
 class _Gathering:
@@ -174,3 +178,28 @@ def check_light(shot: Shot, dark: Shot | None, dolp: float) -> None:
             f"{name}: the DoLP reads {found[np.abs(found - dolp).argmax()]:.2f}, where the light should have {dolp:g}. "
             "Put a good polarizer last before the lens and take dark frames, or state the light's true DoLP."
         )
+
+
+def doubtful_polarization(flat: Shot, dark: Shot | None) -> str:
+    """Why this flat field will not do alone, or nothing. A polarized lamp reads just as unequal gains do."""
+    if (dolp := dolp_and_aop(flat.stokes(dark))[0].max()) <= MOST_UNTURNED_FLAT_DOLP:
+        return ""
+    return (
+        f"It reads a DoLP of {dolp:.3f}. If that is the light's and not the sensor's, every reading would be off by "
+        "as much. Turn the lamp and its diffuser by 90° about the line of sight, and add a turned flat field."
+    )
+
+
+def unpolarized(flat: Shot, turned: Shot, dark: Shot | None) -> Shot:
+    """The mean of a lamp and of the same lamp after a quarter turn, in which its polarization cancels."""
+    if (drift := np.abs(turned.stokes(dark)[:, 0] / flat.stokes(dark)[:, 0] - 1).max()) > MOST_LAMP_DRIFT:
+        raise InputError(
+            f"{flat.name} and {turned.name} differ in brightness by {drift:.0%}, so the lamp's polarization "
+            "would not cancel. Keep the lamp's distance and the exposure the same."
+        )
+    both = Mean(flat.mean)
+    both.add(turned.mean)
+    mean = replace(both.frame(), averaged=2 * min(flat.mean.averaged, turned.mean.averaged))
+    if flat.one_half is None or turned.one_half is None:
+        return Shot(flat.name, mean, None)
+    return Shot(flat.name, mean, (flat.one_half + turned.one_half) / 2)

@@ -40,9 +40,14 @@ def raw_frames(
 
 
 def calibrate(
-    dark: Clip | None, flat: Clip | None, polarized: Sequence[Clip], serial: str = "", source_dolp: float = 1
+    dark: Clip | None,
+    flat: Clip | None,
+    polarized: Sequence[Clip],
+    serial: str = "",
+    source_dolp: float = 1,
+    turned_flat: Clip | None = None,
 ) -> Calibration:
-    clips = [clip for clip in (*polarized, flat, dark) if clip is not None]
+    clips = [clip for clip in (*polarized, flat, turned_flat, dark) if clip is not None]
     serials = {clip.serial for clip in clips} | {serial}
     if len(serials - {""}) > 1:
         raise InputError(f"These frames are from different cameras: {', '.join(sorted(serials - {''}))}.")
@@ -50,15 +55,16 @@ def calibrate(
     if len({first.mosaic.dtype for first in firsts}) > 1 and any("assumed" in clip.details() for clip in clips):
         raise InputError("These files differ in depth. Save all of them the same way.")
     like = firsts[0].layout if firsts else None
-    dark_shot, flat_shot = (
-        None if clip is None else gather_steady(raw_frames(clip, like), str(clip.path)) for clip in (dark, flat)
+    dark_shot, flat_shot, turned_shot = (
+        None if clip is None else gather_steady(raw_frames(clip, like), str(clip.path))
+        for clip in (dark, flat, turned_flat)
     )
     shots: list[Shot] = []
     for clip in polarized:
         shots += gather(raw_frames(clip, like), str(clip.path))
         if len(shots) > MOST_SHOTS:
             raise InputError(f"There are over {MOST_SHOTS} angles. Six to twelve are enough.")
-    return fit(dark_shot, flat_shot, shots, max(serials), source_dolp)
+    return fit(dark_shot, flat_shot, shots, max(serials), source_dolp, turned_shot)
 
 
 def zeroed_on(reading: Reading, raw: RawFrame, serial: str) -> Calibration:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def run(arguments: Namespace) -> int:
     if arguments.output.exists() and not arguments.force:
         raise InputError(f"{arguments.output} exists. Choose another name, or pass --force to replace it.")
-    fitting = arguments.dark or arguments.flat or arguments.polarized
+    fitting = arguments.dark or arguments.flat or arguments.turned_flat or arguments.polarized
     if fitting and arguments.calibration:
         raise InputError("--calibration takes an existing one to change its zero. Drop it to make a new one.")
     if not (fitting or arguments.zero or arguments.zero_deg is not None):
@@ -37,8 +37,9 @@ def run(arguments: Namespace) -> int:
         if fitting:
             polarized = list(map(opened, arguments.polarized))
             flat = arguments.flat and opened(arguments.flat, next(iter(polarized), None))
+            turned_flat = arguments.turned_flat and opened(arguments.turned_flat, flat)
             dark = arguments.dark and opened(arguments.dark, next(iter(polarized), flat))
-            calibration = calibrate(dark, flat, polarized, arguments.serial, arguments.source_dolp)
+            calibration = calibrate(dark, flat, polarized, arguments.serial, arguments.source_dolp, turned_flat)
         if arguments.zero:
             region = arguments.rectangle and Rectangle(*arguments.rectangle)
             calibration = zeroed_on_clip(calibration, opened(arguments.zero), region)

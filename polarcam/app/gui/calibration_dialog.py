@@ -17,7 +17,7 @@ from polarcam.capture.inputs import open_clip
 from polarcam.core.averaging import MOST_AVERAGED
 from polarcam.core.calibration import Calibration
 from polarcam.core.calibration_fit import fit, missing_angles, report
-from polarcam.core.calibration_shots import Shot, check_dark, check_light, gather, gather_steady
+from polarcam.core.calibration_shots import Shot, check_dark, check_light, doubtful_polarization, gather, gather_steady
 from polarcam.core.errors import InputError
 from polarcam.core.frames import Layout
 from polarcam.pipeline.calibrating import Tap, raw_frames
@@ -30,8 +30,12 @@ STEPS = {
         "Fill the frame with even, unpolarized white light, such as a lit diffuser out of focus. Auto exposure "
         "keeps it from clipping.",
     ),
+    "turned_flat": (
+        "3. Turned flat field",
+        "The same, with the lamp and its diffuser turned by 90°. That cancels the lamp's own polarization.",
+    ),
     "polarized": (
-        "3. Polarized light",
+        "4. Polarized light",
         "Put a good polarizer between that light and the lens. Capture, turn it by roughly 30°, and repeat "
         "through half a turn. The angles need not be known.",
     ),
@@ -48,13 +52,14 @@ class CalibrationDialog(QDialog):
         self._layout, self._preferences = layout, preferences
         self._shots: dict[str, list[Shot]] = {step: [] for step in STEPS}
         self._angles_deg: list[float] = []
+        self._flat_doubt = ""
         self.calibration: Calibration | None = None
         self.setWindowTitle("Calibrate")
         self.setMinimumWidth(560)
 
         column = QVBoxLayout(self)
         self.count = number_box((2, MOST_AVERAGED), 64, 16, " frames", "More frames leave less noise in the result")
-        self.source_dolp = number_box((0.1, 1), 1, 0.01, "", "The DoLP of the light in step 3, from 0.1 to 1", 3)
+        self.source_dolp = number_box((0.1, 1), 1, 0.01, "", "The DoLP of the light in step 4, from 0.1 to 1", 3)
         self.source_dolp.valueChanged.connect(lambda: setattr(self, "calibration", None))  # the fit was for another
         column.addWidget(
             text_label(
@@ -89,8 +94,11 @@ class CalibrationDialog(QDialog):
         self._timer.start(POLL_MS)
         self.refresh()
 
+    def _shot(self, step: str) -> Shot | None:
+        return next(iter(self._shots[step]), None)
+
     def _checked(self, step: str, shots: list[Shot], source_dolp: float) -> tuple[list[Shot], list[float]]:
-        dark = next(iter(self._shots["dark"]), None)
+        dark = self._shot("dark")
         for shot in shots:
             if step == "dark":
                 check_dark(shot)
@@ -103,6 +111,9 @@ class CalibrationDialog(QDialog):
     def _keep(self, step: str, shots: list[Shot], angles_deg: list[float]) -> None:
         self._shots[step], self.calibration = shots, None
         self._angles_deg = angles_deg if step == "polarized" else self._angles_deg
+        if step == "flat":
+            flat = self._shot("flat")
+            self._flat_doubt = doubtful_polarization(flat, self._shot("dark")) if flat else ""
 
     def _take(self, step: str, title: str, shots: Callable[[Progress], Iterable[Shot]]) -> None:
         dolp = self.source_dolp.value()
@@ -135,11 +146,11 @@ class CalibrationDialog(QDialog):
             self._take(step, "Reading", shots)
 
     def _fit(self) -> None:
-        dark, flat = (next(iter(self._shots[step]), None) for step in ("dark", "flat"))
+        dark, flat, turned_flat = map(self._shot, ("dark", "flat", "turned_flat"))
         polarized, dolp = self._shots["polarized"], self.source_dolp.value()
         self.jobs.start(
             "Fitting",
-            lambda _: fit(dark, flat, polarized, self._serial, dolp),
+            lambda _: fit(dark, flat, polarized, self._serial, dolp, turned_flat),
             lambda made: setattr(self, "calibration", made),
         )
         self.refresh()
@@ -159,6 +170,8 @@ class CalibrationDialog(QDialog):
             if step == "polarized" and shots:
                 listed = ", ".join(f"{round(angle) % 180}°" for angle in self._angles_deg)
                 words = f"Taken: {listed}. {missing_angles(self._angles_deg)}"
+            if step == "flat" and self._flat_doubt and not self._shots["turned_flat"]:
+                words += f". {self._flat_doubt}"
             self.states[step].setText(words)
         for control in self._controls:
             control.setEnabled(idle)
