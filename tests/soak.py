@@ -27,6 +27,7 @@ from PyQt6.QtWidgets import QApplication
 import polarcam
 from polarcam.app.arguments import parse
 from polarcam.app.connecting import connect
+from polarcam.app.gui import dialogs
 from polarcam.app.gui.camera_bar import CameraBar
 from polarcam.app.gui.launch import application, check_display, starting_options
 from polarcam.app.gui.preferences import Preferences
@@ -292,6 +293,7 @@ def main():
             soak.fail(traceback.format_exc())
             running.exit()
 
+    dialogs.agrees = lambda *_: True  # to discarding a long plot
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(Path(folder), arguments.seed, arguments.models)
         sys.excepthook = lambda *error: soak.fail("".join(traceback.format_exception(*error)))

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from support import counts, uniform, wait_until
 
-from polarcam import Layout, RawFrame
+from polarcam import Layout, RawFrame, measure, reconstruct
 from polarcam.engines.linear import LinearEngine
 from polarcam.pipeline import reconstruction
 from polarcam.pipeline.crops import Crop, Moment
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.viewing.drawing import Drawer
 from polarcam.pipeline.viewing.planning import Speeds, Wish, plans
+from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.viewing.viewer import Viewer
 
 SENSOR = RawFrame(np.zeros((2048, 2448), np.uint8), Layout())
@@ -129,3 +130,23 @@ def test_a_mono_sensor_has_no_second_model_to_compare():
     assert plans(Wish(Options(interpolate=2), compared="linear"), mono)[0].all_options == [
         Options("linear", "cpu", interpolate=2)
     ]
+
+
+@pytest.mark.parametrize(
+    ("stamps_s", "ids"),
+    [
+        ([50, 51, 0, 1], [7, 8, 0, 1]),
+        ([0, 1, 0, 1], [0, 1, 0, 1]),
+        ([0, 1, 3, 4], [7, 8, 0, 1]),
+        ([0, 1, 1e9, 1e9 + 1], [0, 1, 2, 3]),
+        ([5, 6, 9, 10], [0, 1, 4, 5]),
+    ],
+    ids=["reset", "reset to the same stamps", "reset but ahead", "set forward", "a gap"],
+)
+def test_a_cameras_plot_keeps_its_time_when_the_clock_is_reset(stamps_s, ids):
+    traces, mosaic, arrivals_s = Traces(), counts(uniform()), [0, 1.2, 4.2, 5.1]
+    for stamp_s, frame_id, arrival_s in zip(stamps_s, ids, arrivals_s, strict=True):
+        raw = RawFrame(mosaic, Layout(), frame_id, int(stamp_s) * 10**9, 10**18 + round(arrival_s * 1e9))
+        for _ in range(2):  # as while the picture is paused
+            traces.add("R1", measure(reconstruct(raw, model="linear")), raw)
+    assert traces.series("dolp")["R1"][0].tolist() == [row["time_s"] for row in traces.rows()] == [0, 1, 4, 5]

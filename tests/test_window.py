@@ -363,3 +363,46 @@ def test_a_file_that_opens_late_does_not_end_a_recording(desk, recording):
         desk.choose("Record")
         desk.until(lambda: "Stop the recording first" in window.notice.text())
         assert window.bar.recorder.accepting
+
+
+def test_closing_the_calibration_dialog_keeps_its_shots_and_leaving_the_source_asks(desk, recording, monkeypatch):
+    def capture(step, **light):
+        sensor.light, count = light, sensor.count
+        desk.until(lambda: sensor.count > count + 2)
+        dialog.captures[step].click()
+        desk.until(lambda: "Taken" in dialog.states[step].text())
+
+    sensor, questions = FlawedSensor((32, 32)), []
+    monkeypatch.setattr(dialogs, "agrees", lambda _, question: questions.append(question))
+    with desk.live(sensor) as window:
+        desk.choose("Calibrate")
+        dialog = window.calibrating.dialog
+        dialog.count.setValue(16)
+        capture("flat", dolp=0.02)
+        QTest.keyClick(dialog, Qt.Key.Key_Escape)
+        window.opening.open_path(recording)
+        window.quit()
+        assert (dialog.isVisible(), window.jobs.task, window.isVisible()) == (False, None, True)
+        assert ["taken for a calibration" in question for question in questions] == [True, True]
+        desk.choose("Calibrate")
+        dialog = window.calibrating.dialog
+        assert "add a turned flat field" in dialog.states["flat"].text()
+        capture("turned_flat", dolp=0.02, aop_deg=90)
+        dialog.fit.click()
+        desk.until(dialog.save.isEnabled)
+
+
+def test_a_long_plot_is_not_discarded_unasked_until_it_is_exported(desk, monkeypatch):
+    questions = []
+    monkeypatch.setattr(dialogs, "agrees", lambda _, question: questions.append(question))
+    with desk.live() as window:
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        desk.until(lambda: window.measures.traces.count > 1)
+        assert window.may_drop_source()
+        desk.choose("Pause")
+        desk.until(lambda: window.shown.held and not window.measures.numbers.order.streaming)
+        monkeypatch.setattr("polarcam.app.gui.window.PLOT_WORTH_KEEPING_S", 0)
+        window.quit()
+        assert (window.isVisible(), "plot over time" in questions[0]) == (True, True)
+        desk.table("Export the regions over time")
+        assert window.may_drop_source()

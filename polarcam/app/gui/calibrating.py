@@ -75,8 +75,7 @@ class Calibrating:
 
     def guide(self) -> None:
         window = self._window
-        if not self.dialog or not self.dialog.isVisible():
-            self.close_dialog()
+        if not self.dialog:
             self.dialog = CalibrationDialog(window, window.bar, window.moment().raw.layout, window.preferences)
             self.dialog.saved.connect(lambda made, path: window.guarded(lambda: self._adopt(made, path)))
         self.dialog.show()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from PyQt6.QtCore import QTimer, pyqtSignal
+from PyQt6.QtGui import QShowEvent
 from PyQt6.QtWidgets import QDialog, QGroupBox, QVBoxLayout, QWidget
 
 from polarcam.app.gui import dialogs
@@ -44,6 +45,8 @@ POLL_MS = 100
 
 
 class CalibrationDialog(QDialog):
+    """Closing it cancels the step that is running, and keeps those that are taken."""
+
     saved = pyqtSignal(Calibration, Path)
 
     def __init__(self, parent: QWidget, bar: SourceBar, layout: Layout, preferences: Preferences) -> None:
@@ -88,11 +91,21 @@ class CalibrationDialog(QDialog):
         for widget in (self.notice, self.jobs, self.report):
             column.addWidget(widget)
         column.addStretch()
-        column.addLayout(row(None, self.fit, self.save, button("Close", "", self.reject)))
+        column.addLayout(
+            row(
+                None,
+                self.fit,
+                self.save,
+                button("Close", "What is taken stays until the source is closed", self.reject),
+            )
+        )
         self._timer = QTimer(self)
         self._timer.timeout.connect(self.refresh)
-        self._timer.start(POLL_MS)
         self.refresh()
+
+    @property
+    def holds_shots(self) -> bool:
+        return any(self._shots.values())
 
     def _shot(self, step: str) -> Shot | None:
         return next(iter(self._shots[step]), None)
@@ -175,11 +188,15 @@ class CalibrationDialog(QDialog):
             self.states[step].setText(words)
         for control in self._controls:
             control.setEnabled(idle)
-        self.fit.setEnabled(idle and any(self._shots.values()))
+        self.fit.setEnabled(idle and self.holds_shots)
         self.save.setEnabled(idle and bool(self.calibration))
         self.report.setText("\n".join(report(self.calibration)) if self.calibration else "")
         if (needed := self.heightForWidth(self.width())) > self.height():
             self.resize(self.width(), needed)
+
+    def showEvent(self, event: QShowEvent | None) -> None:
+        self._timer.start(POLL_MS)
+        super().showEvent(event)
 
     def done(self, result: int) -> None:
         self._timer.stop()

@@ -1,7 +1,8 @@
 """The window's commands that write files, or measure a whole range."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -99,18 +100,20 @@ class Exporting:
             lambda count: self._window.notice.say(f"Exported {count} frame{'s' * (count != 1)} to {out}."),
         )
 
-    def _save_rows(self, path: Path | None, rows: Iterable[Row], count: int) -> None:
+    def _save_rows(
+        self, path: Path | None, rows: Iterable[Row], count: int, then: Callable[[], object] = lambda: None
+    ) -> None:
         def counted(progress: Progress) -> Iterator[Row]:
             for done, row in enumerate(rows):
                 progress(done, count)
                 yield row
 
+        def saved(_: None) -> None:
+            self._window.notice.say(f"Saved {count} row{'s' * (count != 1)} to {path}.")
+            then()
+
         if path:
-            self._window.jobs.start(
-                f"Saving {path.name}",
-                lambda progress: write_table(path, counted(progress)),
-                lambda _: self._window.notice.say(f"Saved {count} row{'s' * (count != 1)} to {path}."),
-            )
+            self._window.jobs.start(f"Saving {path.name}", lambda progress: write_table(path, counted(progress)), saved)
 
     @property
     def _start_ns(self) -> int:
@@ -150,7 +153,7 @@ class Exporting:
         recipe, bar, traces = self._table_recipe(), self._window.bar, self._window.measures.traces
         path = self._ask("Export the regions over time", "over-time.csv", "csv")
         if not isinstance(bar, ReplayBar):
-            self._save_rows(path, traces.rows(), traces.count)
+            self._save_rows(path, traces.rows(), traces.count, partial(setattr, traces, "exported_s", traces.latest_s))
         elif path:
             self._process(bar, path, recipe)
 
@@ -164,7 +167,7 @@ class Exporting:
             traces = Traces(bar.start_ns)
             for take in offline.takes(bar.clip, span, recipe, [], progress):
                 for name, region in recipe.regions.items():
-                    traces.add(name, measure(take.frames[0], region, recipe.display.channel))
+                    traces.add(name, measure(take.frames[0], region, recipe.display.channel), take.raw)
             return traces
 
         def show(traces: Traces) -> None:

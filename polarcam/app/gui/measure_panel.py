@@ -97,7 +97,7 @@ class MeasurePanel(QWidget):
         for numbers in [*results, *filter(None, [self.numbers])]:
             for name, reading in numbers.readings.items():
                 if regions.get(name) == reading.region and not reading.basis.interpolated:
-                    self.traces.add(name, reading)
+                    self.traces.add(name, reading, numbers.order.moment.raw)
         if self.gauge.failure:
             self.numbers = None
         readings, profile = self.readings, self.numbers and self.numbers.profile

@@ -41,7 +41,8 @@ class Opening:
             self._window.show_clip(*opened)
 
         self._window.check_free()
-        self._window.jobs.start(f"Opening {path.name}", work, show)
+        if self._window.may_drop_source():
+            self._window.jobs.start(f"Opening {path.name}", work, show)
 
     def open_file(self) -> None:
         self._window.check_free()
@@ -69,4 +70,5 @@ class Opening:
 
         if isinstance(self._window.bar, CameraBar):
             raise InputError("The camera is already open.")
-        self._window.jobs.start("Opening the camera", work, lambda opened: self._window.show_camera(*opened))
+        if self._window.may_drop_source():
+            self._window.jobs.start("Opening the camera", work, lambda opened: self._window.show_camera(*opened))

@@ -44,6 +44,7 @@ from polarcam.pipeline.workers import sentence
 
 POLL_MS, NUMBERS_MS, STATUS_MS = 4, 100, 250
 USUAL_SIZE = 1400, 920
+PLOT_WORTH_KEEPING_S = 60
 
 
 class MainWindow(QMainWindow):
@@ -238,9 +239,21 @@ class MainWindow(QMainWindow):
             paths = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
             self.guarded(lambda: self.opening.open_dropped(paths))
 
+    def may_drop_source(self) -> bool:
+        """Asks, if work that is not saved would go with it."""
+        dialog, plot_s = self.calibrating.dialog, self.measures.traces.unexported_s
+        unsaved = {
+            "the frames taken for a calibration": dialog and dialog.holds_shots,
+            f"the last {plot_s:.0f} s of the plot over time": plot_s > PLOT_WORTH_KEEPING_S,
+        }
+        listed = " and ".join(words for words, found in unsaved.items() if found)
+        return not listed or dialogs.agrees(self, f"This would discard {listed}. Go on without saving?")
+
     def _may_close(self) -> bool:
         task = self.jobs.task
-        return not task or dialogs.agrees(self, f"This is not finished: {task.title}. Cancel it and quit?")
+        if task and not dialogs.agrees(self, f"This is not finished: {task.title}. Cancel it and quit?"):
+            return False
+        return self.may_drop_source()
 
     def quit(self) -> None:
         if self._may_close():

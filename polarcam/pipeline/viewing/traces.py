@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polarcam.core.frames import RawFrame
 from polarcam.core.measurement import Reading
 from polarcam.core.stokes import Floats
 from polarcam.pipeline.exports.tables import Row, reading_row
@@ -13,11 +14,22 @@ from polarcam.pipeline.exports.tables import Row, reading_row
 QUANTITIES = ("aop_deg", "dolp", "intensity")
 MOST_READINGS = 1_000_000
 MOST_PLOTTED = 1500
+# By which the camera's and the host's clock may differ between frames: buffers delay, and crystals drift.
+MOST_DELAY_NS, MOST_DRIFT = 2 * 10**9, 0.001
+
+
+def _clock_jump_ns(before: RawFrame, after: RawFrame) -> int:
+    """How far the camera's clock was set between these frames, going by the host's. It is 0 if it just ran."""
+    step_ns, host_step_ns = after.timestamp_ns - before.timestamp_ns, after.host_time_ns - before.host_time_ns
+    restarted = step_ns <= 0 or after.frame_id < before.frame_id
+    leapt = abs(step_ns - host_step_ns) > MOST_DELAY_NS + MOST_DRIFT * host_step_ns
+    return step_ns - host_step_ns if host_step_ns > 0 and (restarted or leapt) else 0
 
 
 class _Trace:
     def __init__(self) -> None:
         self.readings: dict[tuple[int, int], Reading] = {}
+        """By the nanoseconds since the start, and the frame id."""
         self.values = array("d")
         self.kind: Any = None
 
@@ -28,7 +40,9 @@ class Traces:
     def __init__(self, start_ns: int | None = None) -> None:
         self._repeatable, self.start_ns = start_ns is not None, start_ns
         self._traces: dict[str, _Trace] = {}
+        self._last: RawFrame | None = None
         self.changes = 0
+        self.latest_s = self.exported_s = 0.0
 
     @property
     def count(self) -> int:
@@ -38,22 +52,36 @@ class Traces:
     def full(self) -> bool:
         return self.count >= MOST_READINGS
 
-    def add(self, name: str, reading: Reading) -> None:
+    @property
+    def unexported_s(self) -> float:
+        """Of readings that cannot be measured again."""
+        return 0 if self._repeatable else self.latest_s - self.exported_s
+
+    def _start_for(self, raw: RawFrame) -> int:
+        """The start moves with a camera's clock when that is reset, so that the times go on."""
+        if self.start_ns is None:
+            self.start_ns = raw.timestamp_ns
+        elif self._last and not self._repeatable:
+            self.start_ns += _clock_jump_ns(self._last, raw)
+        self._last = raw
+        return self.start_ns
+
+    def add(self, name: str, reading: Reading, raw: RawFrame) -> None:
         basis = reading.basis
         kind = reading.region, basis.model, basis.channel, basis.calibration
         if name not in self._traces or (self._repeatable and self._traces[name].kind != kind):
             self._traces[name] = _Trace()
-        trace, when = self._traces[name], (basis.timestamp_ns, basis.frame_id)
+        trace, when = self._traces[name], (basis.timestamp_ns - self._start_for(raw), basis.frame_id)
         if when in trace.readings or self.full:
             return
-        self.start_ns = basis.timestamp_ns if self.start_ns is None else self.start_ns
-        trace.kind, trace.readings[when] = kind, reading
-        trace.values.extend([(basis.timestamp_ns - self.start_ns) / 1e9, *(getattr(reading, q) for q in QUANTITIES)])
+        trace.kind, trace.readings[when], self.latest_s = kind, reading, when[0] / 1e9
+        trace.values.extend([self.latest_s, *(getattr(reading, q) for q in QUANTITIES)])
         self.changes += 1
 
     def keep_only(self, names: set[str]) -> None:
         self._traces = {name: trace for name, trace in self._traces.items() if name in names}
-        self.start_ns = self.start_ns if self._repeatable or self._traces else None
+        if not (self._repeatable or self._traces):
+            self.start_ns, self.latest_s, self.exported_s = None, 0, 0
         self.changes += 1
 
     def series(self, quantity: str) -> dict[str, tuple[Floats, Floats]]:
@@ -68,6 +96,9 @@ class Traces:
 
     def rows(self) -> Iterator[Row]:
         """Of the readings so far, so that another thread may write them while more come."""
-        readings = [(name, list(trace.readings.values())) for name, trace in self._traces.items()]
-        start_ns = self.start_ns or 0
-        return (reading_row(name, reading, start_ns) for name, trace in readings for reading in trace)
+        readings = [(name, trace.readings.copy()) for name, trace in self._traces.items()]
+        return (
+            reading_row(name, reading, reading.basis.timestamp_ns - elapsed_ns)
+            for name, trace in readings
+            for (elapsed_ns, _), reading in trace.items()
+        )
