@@ -79,6 +79,14 @@ def test_slow_motion_stretches_time_and_the_video_says_how_it_was_made(process):
     assert [(each[..., 0] - each[..., 2] > 100).any() for each in captions] == [False, *[True] * 7, False]
 
 
+def test_a_video_shows_the_frames_after_a_reset_of_the_clock(tmp_path):
+    with polarcam.open(write_recording(tmp_path / "a.mcap", FRAMES[1:] + FRAMES[:2])) as clip:
+        clip.fps = 10
+        polarcam.process(clip, tmp_path / "a.mp4", model="linear", outputs=["dolp"])
+    with av.open(str(tmp_path / "a.mp4")) as video:
+        assert np.diff([frame.time for frame in video.decode()]) == pytest.approx(0.1, abs=1e-5)
+
+
 def test_a_snapshot_is_the_picture_over_its_legend_and_can_wipe_two_models(process):
     assert process("a.png", "--frames", "3:", "--outputs", "dolp", "--scale", 2, "--compare", "live") == 0
     with Image.open("a.png") as picture:

@@ -49,6 +49,7 @@ class Clip(ABC):
     """Every frame that is read carries it."""
     has_frame_ids = True
     """False if frames are only numbered in order, so that a gap can show in time alone."""
+    _caveats_told = frozenset[str]()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -80,7 +81,7 @@ class Clip(ABC):
 
     def use_calibration(self, calibration: Calibration | None) -> None:
         if calibration and (first := next(iter(self), None)):
-            check_calibration(calibration, self.serial, first.layout, first.mosaic.shape, first.gain_db)
+            check_calibration(calibration, self.serial, first.layout, first.mosaic.shape)
         self.calibration = calibration
 
     def _report_ending(self, *, finished: bool, advice: str = "") -> None:
@@ -121,7 +122,12 @@ class Clip(ABC):
             return [self[each] for each in range(len(self))[index]]
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self.path} has {len(self)} frames, so there is no frame {index}.")
-        return replace(self._read(index % len(self)), calibration=self.calibration)
+        frame = replace(self._read(index % len(self)), calibration=self.calibration)
+        # The gain may change at any frame.
+        if self.calibration and (caveat := self.calibration.caveat(frame.gain_db)) and caveat not in self._caveats_told:
+            self._caveats_told |= {caveat}
+            log.warning("%s", caveat)
+        return frame
 
     def readable(self, indices: Iterable[int], damaged: list[int] | None = None) -> Iterator[RawFrame]:
         """The frames at these indices. Damaged ones are reported, noted in `damaged`, and skipped."""

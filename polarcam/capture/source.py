@@ -90,7 +90,9 @@ class CameraInfo:
 
     def check(self, calibration: Calibration | None) -> None:
         if calibration:
-            check_calibration(calibration, self.serial, self.layout, (self.height, self.width), self.gain_db)
+            check_calibration(calibration, self.serial, self.layout, (self.height, self.width))
+            if caveat := calibration.caveat(self.gain_db):
+                log.warning("%s", caveat)
 
 
 @dataclass(frozen=True)
@@ -114,14 +116,10 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-def check_calibration(
-    calibration: Calibration, serial: str, layout: Layout, shape: tuple[int, ...], gain_db: float | None
-) -> None:
+def check_calibration(calibration: Calibration, serial: str, layout: Layout, shape: tuple[int, ...]) -> None:
     calibration.check(serial, layout.sensor, layout.origin, shape)
     if calibration.maps is not None and bool(serial) != bool(calibration.serial):
         log.warning("Only the %s a camera, so check that they match.", "frames name" if serial else "calibration names")
-    if caveat := calibration.caveat(gain_db):
-        log.warning("%s", caveat)
 
 
 def longest_exposure_us(fps: float) -> float:

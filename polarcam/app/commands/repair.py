@@ -13,10 +13,6 @@ def run(arguments: Namespace) -> int:
     with polarcam.open(arguments.input, calibration=None) as clip:
         if not isinstance(clip, Recording):
             raise InputError(f"{arguments.input} was not written by polarcam. For other bags, use `mcap recover`.")
-        try:
-            clip.calibration = clip.stored_calibration()
-        except InputError:
-            log.warning("The calibration in %s cannot be read, so the copy has none.", arguments.input)
         out = arguments.output or arguments.copy or arguments.input.with_suffix(".repaired.mcap")
         kept, left_out = repair(clip, out, force=arguments.force)
     log.info("Wrote %d frames to %s. %d were damaged or cut off, and count as lost in it.", kept, out, left_out)

@@ -1,5 +1,6 @@
 """Copies the whole frames of a recording into a finished one."""
 
+import logging
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from polarcam.capture.recording.writer import RecordingWriter, already_there
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses
 from polarcam.core.whole_files import partial_name, whole_or_absent
+
+log = logging.getLogger(__name__)
+
+UNREADABLE_CALIBRATION = b"The original's calibration could not be read."
 
 
 def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
@@ -23,15 +28,23 @@ def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
         return _copy(recording, partial)
 
 
+def _calibration(recording: Recording) -> bytes:
+    """An unreadable one stays so, or the copy would give uncalibrated numbers unasked."""
+    try:
+        return calibration.to_bytes() if (calibration := recording.stored_calibration()) else b""
+    except InputError as error:
+        log.warning("%s The same goes for the copy.", error)
+        return UNREADABLE_CALIBRATION
+
+
 def _copy(recording: Recording, out: Path) -> tuple[int, int]:
-    calibration = recording.calibration.to_bytes() if recording.calibration else b""
     damaged = 0
 
     def with_damaged(losses: Losses) -> Losses:
         return Losses(losses.camera, losses.recorder + damaged)
 
     with closing(RecordingWriter(out, recording.description)) as writer:
-        writer.attach(calibration)
+        writer.attach(_calibration(recording))
         for index in trange(len(recording), unit="frame", disable=None):
             try:
                 frame, losses = recording.read_with_losses(index)

@@ -23,7 +23,7 @@ VIDEO_CLOCK = Fraction(1, 1_000_000)
 def video_writer(
     out: Path, recipe: Recipe, sheet: Sheet, account: dict[str, Any], fps: float
 ) -> Iterator[Callable[[Take], None]]:
-    """Frames keep their true times, stretched by the slow motion, so gaps stay gaps."""
+    """Frames keep their true times, stretched by the slow motion, so gaps stay. A step back takes one period."""
     if max(sheet.size) > LARGEST_VIDEO_SIDE:
         raise InputError(
             "A video cannot be {} x {} pixels. Lower --scale, or choose fewer --outputs.".format(*sheet.size)
@@ -38,13 +38,15 @@ def video_writer(
         codec.time_base = stream.time_base = VIDEO_CLOCK
         codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", 6, 1  # BT.601, as the conversion uses
         codec.width, codec.height = sheet.size
-        start_ns, tick = None, -1
+        last_ns, elapsed_ns, tick = None, 0, -1
 
         def write(take: Take) -> None:
-            nonlocal start_ns, tick
+            nonlocal last_ns, elapsed_ns, tick
             picture = av.VideoFrame.from_ndarray(sheet.draw(take), "rgba")
-            start_ns = take.timestamp_ns if start_ns is None else start_ns
-            picture.pts = tick = max(tick + 1, round((take.timestamp_ns - start_ns) * recipe.slow / 1000))
+            if last_ns is not None:
+                elapsed_ns += take.timestamp_ns - last_ns if take.timestamp_ns > last_ns else round(1e9 / fps)
+            last_ns = take.timestamp_ns
+            picture.pts = tick = max(tick + 1, round(elapsed_ns * recipe.slow / 1000))
             picture.time_base = VIDEO_CLOCK
             container.mux(stream.encode(picture))  # type: ignore[attr-defined]
 
