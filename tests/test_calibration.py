@@ -6,7 +6,7 @@ import pytest
 from fakes.sensor import FlawedSensor, cropped
 from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
-from support import FIXTURES, aop_error_deg, assert_same
+from support import FIXTURES, aop_error_deg, assert_same, write_recording
 
 import polarcam
 from polarcam import Calibration, InputError, Rectangle
@@ -85,6 +85,20 @@ def test_it_follows_the_sensors_pixels_into_any_region(calibration):
         np.testing.assert_allclose(part, whole[y : y + height, x : x + width], atol=0.003)
     with pytest.raises(InputError, match="covers the sensor's region 0,0,96,64"):
         polarcam.reconstruct(replace(raw, layout=replace(raw.layout, origin=(4, 0))), calibration=calibration)
+
+
+@pytest.mark.parametrize(("kind", "scale"), [("color", 0.25), ("color", 1), ("mono", 0.5)])
+def test_the_linear_filter_corrects_as_it_reads_with_the_same_result(kind, scale, monkeypatch):
+    sensor = FlawedSensor((96, 112), kind)
+    made, whole = calibrated(sensor, 8), sensor.frame(0.4, 0.6, 20)
+    stated = replace(whole, layout=replace(whole.layout, black_level=500))
+    for raw in (whole, stated, cropped(whole, 20, 8, 80, 64)):
+        expected = polarcam.reconstruct(Correction(made).apply(raw), model="linear", scale=scale)
+        with monkeypatch.context() as fused:
+            fused.delattr(Correction, "apply")
+            fused.setattr("polarcam.core.bands.LEAST_VALUES_PER_THREAD", 100)
+            frame = polarcam.reconstruct(raw, model="linear", scale=scale, calibration=made)
+        np.testing.assert_allclose(frame.stokes, expected.stokes, atol=1e-6)
 
 
 def test_a_stated_black_level_is_not_subtracted_twice(calibration):
@@ -214,9 +228,18 @@ def test_a_damaged_stored_calibration_is_never_applied_and_costs_no_frame(record
     data = bytearray(recording.read_bytes())
     data[form.FRAMES_AT + 9000] ^= 1
     recording.write_bytes(data)
-    words = "process", recording, "-o", tmp_path / "a.csv", "--model", "linear"
-    assert (cli(*words), "--calibration none" in cli.err) == (2, True)
-    assert cli(*words, "--calibration", "none") == 0
+    assert cli("repair", recording, "-o", tmp_path / "copy.mcap") == 0
+    for path in (recording, tmp_path / "copy.mcap"):
+        words = "process", path, "-o", path.with_suffix(".csv"), "--model", "linear"
+        assert (cli(*words), "--calibration none" in cli.err) == (2, True)
+        assert cli(*words, "--calibration", "none") == 0
+
+
+def test_a_gain_that_changes_during_a_clip_is_told_once(tmp_path, calibration, caplog):
+    path = write_recording(tmp_path / "a.mcap", [replace(SENSOR.frame(), gain_db=gain) for gain in (0.0, 12.0, 12.0)])
+    with polarcam.open(path, calibration=calibration) as clip:
+        assert len(list(clip)) == 3
+    assert caplog.text.count("for 0.0 dB, not 12.0") == 1
 
 
 def test_another_cameras_calibration_is_refused(recording, calibration):

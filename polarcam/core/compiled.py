@@ -4,9 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numpy.typing import NDArray
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
 def compiled(kernel: Kernel) -> Kernel:
     return cast(Kernel, numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")(kernel))
+
+
+def for_kernels(mosaic: NDArray[Any]) -> NDArray[Any]:
+    """As one of three types, since a kernel is compiled anew for each."""
+    return np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else np.float32)

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
 from polarcam.core.calibration import Calibration
-from polarcam.core.compiled import compiled
+from polarcam.core.compiled import compiled, for_kernels
 from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.memory import empty
 from polarcam.core.mosaic import ANGLE_INDEX, pad_tiles
 from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats
 
 F = np.float32
-Terms = NDArray[np.int16]
+Operands = tuple[NDArray[np.int16], int, Floats, Floats]
+"""What `correct_rows` needs for one frame: the terms from its first row on, its first column, levels and steps."""
 MOST_STEPS = np.iinfo(np.int16).max
 IDEAL = 2 * ANGLES_FROM_STOKES[ANGLE_INDEX[:2, :2].ravel(), 1:]
 """(4, 2): a1 and a2 of the super-pixel's sites, row by row."""
@@ -39,8 +40,12 @@ def _difference(part: int, a: float, b: float, c: float, d: float) -> float:
 
 
 @compiled
-def _correct(mosaic: NDArray[Any], terms: Terms, left: int, levels: Floats, steps: Floats, out: Floats) -> None:
-    """`terms` is (rows, 4, columns) in `steps`: dark, gain, and what to subtract of each of the two differences."""
+def correct_rows(mosaic: NDArray[Any], top: int, operands: Operands, out: Floats) -> None:
+    """Fills `out` from the mosaic's row `top` on.
+
+    `terms` is (rows, 4, columns) in `steps`: dark, gain, and what to subtract of each of the two differences.
+    """
+    mosaic, terms, (left, levels, steps) = mosaic[top : top + len(out)], operands[0][top:], operands[1:]
     width, (per_count, pedestal), (dark_step, gain_step, first_step, second_step) = mosaic.shape[1], levels, steps
     first, second = np.empty(width, F), np.empty(width, F)
     for row in range(0, len(mosaic), 2):
@@ -94,27 +99,28 @@ class Correction:
         left, top = np.subtract(origin, self._calibration.origin)
         return self._faulty[top : top + shape[0], left : left + shape[1]]
 
+    def operands(self, raw: RawFrame) -> Operands:
+        """For the whole super-pixels that the frame touches."""
+        self._calibration.check("", raw.layout.sensor, raw.layout.origin, raw.mosaic.shape)
+        left, top = np.subtract(raw.layout.origin, self._calibration.origin).tolist()
+        levels = np.array([1 / raw.layout.white_level, self._pedestal(raw.layout)], F)
+        return self._terms[top - top % 2 :], left - left % 2, levels, self._steps
+
+    def corrected_layout(self, layout: Layout) -> Layout:
+        return replace(layout, white_level=1 - self.black_level(layout) / layout.white_level, black_level=0)
+
     def apply(self, raw: RawFrame) -> RawFrame:
         """The result is float32, with black at 0."""
-        layout, (height, width) = raw.layout, raw.mosaic.shape
-        self._calibration.check("", layout.sensor, layout.origin, raw.mosaic.shape)
-        left, top = (int(value) for value in np.subtract(layout.origin, self._calibration.origin))
-        mosaic = pad_tiles(raw.mosaic, (top % 2, left % 2), ((top + height) % 2, (left + width) % 2))
-        mosaic = np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else F)
-        levels, out = np.array([1 / layout.white_level, self._pedestal(layout)], F), empty(mosaic.shape)
+        (top, left), (height, width) = (offset % 2 for offset in raw.layout.phase), raw.mosaic.shape
+        mosaic = for_kernels(pad_tiles(raw.mosaic, (top, left), ((top + height) % 2, (left + width) % 2)))
+        operands, out = self.operands(raw), empty(mosaic.shape)
 
         def work(start: int, stop: int) -> None:
-            rows = slice(2 * start, 2 * stop)
-            _correct(
-                mosaic[rows], self._terms[top - top % 2 + 2 * start :], left - left % 2, levels, self._steps, out[rows]
-            )
+            correct_rows(mosaic, 2 * start, operands, out[2 * start : 2 * stop])
 
         in_bands(work, len(mosaic) // 2, mosaic.size)
-        corrected = np.ascontiguousarray(out[top % 2 : top % 2 + height, left % 2 : left % 2 + width])
-        white = 1 - self.black_level(layout) / layout.white_level
-        return replace(
-            raw, mosaic=corrected, layout=replace(layout, white_level=white, black_level=0), calibration=None
-        )
+        corrected = np.ascontiguousarray(out[top : top + height, left : left + width])
+        return replace(raw, mosaic=corrected, layout=self.corrected_layout(raw.layout), calibration=None)
 
 
 @lru_cache(maxsize=2)
@@ -122,6 +128,10 @@ def correction_of(calibration: Calibration) -> Correction:
     return Correction(calibration)
 
 
+def own_correction(raw: RawFrame) -> Correction | None:
+    """Of the frame's calibration, if that has maps."""
+    return correction_of(raw.calibration) if raw.calibration and raw.calibration.maps is not None else None
+
+
 def corrected(raw: RawFrame) -> RawFrame:
-    """By its own calibration's maps, if it has any."""
-    return correction_of(raw.calibration).apply(raw) if raw.calibration and raw.calibration.maps is not None else raw
+    return correction.apply(raw) if (correction := own_correction(raw)) else raw

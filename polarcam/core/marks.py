@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.compiled import compiled
+from polarcam.core.compiled import compiled, for_kernels
 from polarcam.core.frames import CLIPPED, CLIPPED_FROM, DARK, Layout, Marks
 from polarcam.core.mosaic import COLOR_INDEX, TILE, color_count
 from polarcam.core.stokes import Floats
@@ -44,8 +44,7 @@ def _levels_and_peaks(mosaic: NDArray[Any], layout: Layout) -> tuple[Floats, Flo
     own = COLOR_INDEX[layout.sensor][::2, ::2].ravel() == np.arange(color_count(layout.sensor))[:, None]
     span = layout.white_level - layout.black_level
     shares = (own / (4 * span * own.sum(axis=1, keepdims=True))).astype(F)
-    counts = np.ascontiguousarray(mosaic, mosaic.dtype if mosaic.dtype in (np.uint8, np.uint16) else F)
-    return _survey(counts, shares, layout.black_level / span)
+    return _survey(for_kernels(mosaic), shares, layout.black_level / span)
 
 
 def tile_levels(mosaic: NDArray[Any], layout: Layout) -> Floats:

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.core.correction import Operands, corrected, own_correction
 from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.mosaic import TILE, Sensor
 from polarcam.core.site_filters import site_filters
@@ -34,9 +35,11 @@ def _shrunk(image: Floats, factor: int) -> Floats:
 class Encoded:
     mosaic: NDArray[Any]
     layout: Layout
+    correction: Operands | None = None
+    """Still to be applied, which the filter does as it reads."""
 
     def filtered(self, side: int) -> Floats:
-        return _mosaic_filter(self.layout.sensor, side)(self.mosaic, self.layout)
+        return _mosaic_filter(self.layout.sensor, side)(self.mosaic, self.layout, self.correction)
 
     @cached_property
     def stokes(self) -> Floats:
@@ -61,7 +64,12 @@ class LinearEngine:
         self.job = job
 
     def encode(self, raw: RawFrame) -> Encoded:
-        return Encoded(self.job.padded(raw), raw.layout)
+        """Applies the frame's calibration: in the filter, unless the flow or the padding needs the corrected mosaic."""
+        job, correction = self.job, own_correction(raw)
+        if correction and not job.interpolating and job.padded_shape == job.shape:
+            return Encoded(raw.mosaic, correction.corrected_layout(raw.layout), correction.operands(raw))
+        raw = corrected(raw)
+        return Encoded(job.padded(raw), raw.layout)
 
     def still(self, encoded: Encoded) -> Floats:
         job = self.job

@@ -1,5 +1,6 @@
 """Runs a network that only demosaicks. It enlarges and interpolates as `linear` does."""
 
+from polarcam.core.correction import corrected
 from polarcam.core.frames import RawFrame
 from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job, normalized
@@ -14,8 +15,8 @@ class SingleFrameEngine(LinearEngine):
         self.model, self.backend, self._runner = model, runner.name, runner
 
     def encode(self, raw: RawFrame) -> Encoded:
-        encoded, runner = super().encode(raw), self._runner
-        mosaic = runner.upload(normalized(encoded.mosaic, raw.layout)[None, None])
+        encoded, runner = super().encode(corrected(raw)), self._runner
+        mosaic = runner.upload(normalized(encoded.mosaic, encoded.layout)[None, None])
         encoded.stokes = runner.download(runner.run("demosaic", {"mosaic": mosaic})["demosaicked"])()[0]
         return encoded
 

@@ -20,6 +20,7 @@ from polarcam.core.mosaic import TILE, color_count
 from polarcam.core.resampling import check_scale
 from polarcam.core.stokes import Floats, turned
 from polarcam.engines.engine import Engine, Job
+from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_engine
 from polarcam.pipeline.continuity import carried, is_continuous, is_cut
 from polarcam.pipeline.estimating import estimate
@@ -120,7 +121,8 @@ class Reconstructor:
         engine = self._engine_for(raw)
         # Marks are found later, when the caller may have reused the mosaic.
         captured = _Captured(replace(raw, mosaic=raw.mosaic.copy()), engine.job)
-        return engine, (captured, engine.encode(corrected(captured.raw)))
+        corrects_itself = isinstance(engine, LinearEngine)
+        return engine, (captured, engine.encode(captured.raw if corrects_itself else corrected(captured.raw)))
 
     def push(self, raw: RawFrame) -> Iterator[PolarFrame]:
         """The interpolated frames since the last one pushed, then this one."""

@@ -53,6 +53,22 @@ def store(_: Any, array: Any, start: Any, values: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Starts reading an element's line into the second-level cache. Past the array's end it does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[_INDEX] * 3])
+        reading, second_level, data = _INDEX(0), _INDEX(2), _INDEX(1)
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind),
+            [address, reading, second_level, data],
+        )
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def spread(_: Any, number: Any) -> Any:
     return VECTOR(number), lambda context, builder, _, arguments: _spread(context, builder, arguments[0], number)
 
