@@ -2,8 +2,6 @@
 
 import logging
 import os
-import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -19,12 +17,13 @@ from polarcam.core.averaging import averaged
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import PolarcamError
 from polarcam.core.frames import PolarFrame, RawFrame
+from polarcam.core.keeping import KeptPerThread
 from polarcam.core.mosaic import Sensor
 from polarcam.core.shapes import Line, Rectangle
 from polarcam.core.views import Display
 
 if TYPE_CHECKING:
-    from polarcam.pipeline.reconstruction import Options
+    from polarcam.pipeline.reconstruction import Options, Reconstructor
 
 log = logging.getLogger(__name__)
 
@@ -69,17 +68,8 @@ def open(  # noqa: A001
     return clip
 
 
-class _KeptEngine:
-    """Lets repeated calls share a compiled engine. It is closed with its thread."""
-
-    def __init__(self, options: "Options") -> None:
-        from polarcam.pipeline.reconstruction import Reconstructor
-
-        self.reconstructor = Reconstructor(options)
-        weakref.finalize(self, self.reconstructor.close)
-
-
-_per_thread = threading.local()
+# So that repeated calls share a compiled engine.
+_reconstructors: "KeptPerThread[Options, Reconstructor]" = KeptPerThread(most=1)
 
 
 def reconstruct(
@@ -96,14 +86,12 @@ def reconstruct(
 ) -> PolarFrame:
     """One frame. A `calibration` replaces the frame's own. The last four keywords describe a bare array."""
     from polarcam.capture.files.bare import ArrayReader
-    from polarcam.pipeline.reconstruction import Options
+    from polarcam.pipeline.reconstruction import Options, Reconstructor
 
     options = Options(os.fspath(model), backend, scale)
     raw = ArrayReader(Hints(sensor, bits, black_level, origin=origin)).frame(raw)
-    if not hasattr(_per_thread, "kept") or _per_thread.kept.reconstructor.options != options:
-        _per_thread.kept = _KeptEngine(options)
-    frame: PolarFrame
-    (frame,) = _per_thread.kept.reconstructor.push(_calibrated(raw, _loaded(calibration)))
+    reconstructor = _reconstructors.get(options, lambda: Reconstructor(options))
+    (frame,) = reconstructor.push(_calibrated(raw, _loaded(calibration)))
     return frame
 
 

@@ -1,6 +1,8 @@
 """PolarAPP's method, and its two estimates in the product."""
 
 import json
+import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,15 +14,15 @@ from torch.nn import functional
 
 import polarcam
 from polarcam.core import mosaic
-from polarcam.core.estimates import working_shape
 from polarcam.core.resampling import resized
 from polarcam.core.views import legend
 from polarcam.engines.agreement import map_disagreement
 from polarcam.engines.selection import open_estimator
 from polarcam.models import networks
 from polarcam.models.architectures import Restormer, TaskUnet
-from polarcam.models.files import find_task
+from polarcam.models.files import SHIPPED, find_task
 from polarcam.models.polarapp.task_network import Estimate, finished
+from polarcam.pipeline import estimating
 from polarcam.pipeline.crops import Crop, Moment, Pool
 from polarcam.pipeline.reconstruction import Options
 from polarcam.training.data.shading import emitted, mirrored
@@ -152,6 +154,25 @@ def test_zooming_in_does_not_change_the_normals():
     assert metrics.normal_scores(part.reshape(-1, 3), whole[192:320, 320:448].reshape(-1, 3))["mean_deg"] < 2
 
 
+def test_a_stream_finds_each_network_once_and_a_crop_has_one_overview(monkeypatch):
+    finding, overviews = Mock(wraps=find_task), Mock(wraps=estimating.LinearEngine)
+    monkeypatch.setattr(estimating, "find_task", finding)
+    monkeypatch.setattr(estimating, "LinearEngine", overviews)
+    pool, raw = Pool(), polarcam.RawFrame(counts(ball()[0]), polarcam.Layout())
+    for _ in range(3):
+        frame = pool.frame(Moment(raw), Options("linear"), Crop(0, 0, 64, 64))
+        assert frame.normals.shape == frame.transmission.shape
+    assert (finding.call_count, overviews.call_count) == (2, 3)
+
+
+def test_another_tasks_network_is_refused(tmp_path):
+    for source, place in (("live", tmp_path), ("transmission", tmp_path / "normals")):
+        place.mkdir(exist_ok=True)
+        shutil.copy(SHIPPED / source / "model.json", place)
+    with pytest.raises(polarcam.InputError, match="not a network for normals"):
+        find_task(str(tmp_path), "normals")
+
+
 @pytest.mark.parametrize("level", [0, 255])
 def test_black_and_white_frames_give_finite_estimates(level):
     frame = polarcam.reconstruct(np.full((8, 200), level, np.uint8), model="linear", sensor="color")
@@ -162,7 +183,7 @@ def test_black_and_white_frames_give_finite_estimates(level):
 @pytest.mark.parametrize("task", ["normals", "transmission"])
 def test_the_estimators_agree_with_pytorch_on_every_back_end(gpu, task):
     files, scene = find_task("live", task), ball(200)[0][:150]
-    shape = working_shape(scene.shape, files.architecture.working_side)
+    shape = files.working_shape(scene.shape)
     with torch.no_grad():
         expected = finished(
             task,

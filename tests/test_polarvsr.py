@@ -1,6 +1,7 @@
 """PolarVSR's modules and losses against known answers, and its deployment."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from polarcam.core.resampling import output_coordinates
 from polarcam.engines import polarvsr
 from polarcam.engines.agreement import disagreement, probe_frames
 from polarcam.engines.engine import Job
+from polarcam.engines.flow import pair_flows
 from polarcam.engines.selection import open_engine
 from polarcam.engines.tiles import spans
 from polarcam.models import networks
@@ -184,3 +186,11 @@ def test_a_captured_frame_reads_the_same_alone_and_in_a_clip_and_can_be_shrunk()
     frames = list(polarcam.stream(raws, interpolate=3, **options))
     assert [frame.stokes.shape for frame in frames] == [(32, 32, 3, 3)] * 4
     np.testing.assert_array_equal(frames[-1].stokes, polarcam.reconstruct(raws[1], **options).stokes)
+
+
+def test_the_base_models_flow_leaves_out_the_engines_padding():
+    velocity = np.zeros((2, 16, 16), np.float32)
+    velocity[:, :5] = 2
+    base = SimpleNamespace(between=lambda *_: [(None, velocity)] * 2)
+    flows = pair_flows("base", base, [None] * 2, np.zeros((2, 40, 40, 3, 3)))
+    assert (flows.shape, flows[0, :9].min(), flows[0, 11:].max()) == ((2, 20, 20, 2), 1, 0)

@@ -114,6 +114,14 @@ def test_a_model_that_becomes_slow_gives_way_and_is_tried_again(monkeypatch):
     assert speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True) == plan
 
 
+def test_times_with_and_without_an_estimate_are_kept_apart():
+    speeds, (plain, _), (estimating, _) = Speeds(), plans(ZOOMED, RAW), plans(replace(ZOOMED, views=("normals",)), RAW)
+    speeds.note_trial(estimating, 1)
+    assert not speeds.is_too_slow(plain, 1 / 24, on_cpu=True)
+    speeds.note_trial(plain, 0.01)
+    assert (speeds.cost_s(estimating), speeds.cost_s(plans(replace(ZOOMED, views=("s1",)), RAW)[0])) == (1, 0.01)
+
+
 @pytest.mark.parametrize(("magnification", "scale"), [(0.12, 0.25), (0.45, 0.5), (1, 1), (9, 2)])
 def test_no_more_pixels_are_asked_for_than_the_screen_shows(magnification, scale):
     assert plans(Wish(Options(scale=2), magnification=magnification), SENSOR)[0].options.scale == scale

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.angle_sets import AngleSets, find_angle_sets
-from polarcam.capture.files.bag import Bag, RewrittenRecording
+from polarcam.capture.files.bag import Bag
 from polarcam.capture.files.bare import BareClip
 from polarcam.capture.files.images import READERS
 from polarcam.capture.files.mcap_index import McapIndex
+from polarcam.capture.files.rewritten import RewrittenRecording
 from polarcam.capture.files.sequence import ImageSequence, frame_files, image_files
 from polarcam.capture.files.video import CONTAINERS, Video
 from polarcam.capture.recording.format import IMAGE_TOPIC, INFO_TOPIC, MAGIC

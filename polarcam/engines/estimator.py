@@ -4,12 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
-from polarcam.core.estimates import TASKS, working_shape
+from polarcam.core.estimates import TASKS
 from polarcam.core.resampling import resized
 from polarcam.core.shapes import Box
 from polarcam.core.stokes import Floats
 from polarcam.engines.network import Runner
-from polarcam.models.architectures import TaskUnet
 
 BAND_PIXELS = 30_000  # whose temporary planes stay in the cache
 
@@ -24,11 +23,11 @@ def _between(start: float, stop: float, count: int, length: int) -> tuple[NDArra
 class Estimator:
     """Used and closed by the thread that opened it. It serves frames of one working shape."""
 
-    def __init__(self, runner: Runner, architecture: TaskUnet) -> None:
-        self._runner, self._architecture = runner, architecture
+    def __init__(self, runner: Runner, task: str, working_shape: tuple[int, int]) -> None:
+        self._runner, self._task, self._working_shape = runner, task, working_shape
 
     def maps(self, stokes: Floats) -> Floats:
-        small = resized(stokes, working_shape(stokes.shape, self._architecture.working_side))
+        small = resized(stokes, self._working_shape)
         colors = self._runner.upload(np.broadcast_to(small, (1, *small.shape[:2], 3, 3)).copy())
         return self._runner.download(self._runner.run("estimate", {"small": colors})["maps"])()[0]
 
@@ -37,7 +36,7 @@ class Estimator:
 
         If `stokes` is only a `part` of a frame, in shares of its sides, the network looks at the `whole` at any size.
         """
-        task, (height, width, colors) = self._architecture.task, stokes.shape[:3]
+        task, (height, width, colors) = self._task, stokes.shape[:3]
         maps = self.maps(stokes if whole is None else whole)
         left, across = _between(part[0], part[2], width, maps.shape[2])
         wide = maps[..., left] + across * np.diff(maps, axis=2)[..., left]

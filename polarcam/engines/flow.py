@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.core.mosaic import TILE
 from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Engine
 
@@ -33,9 +34,11 @@ def _by_dis(_: Engine, __: Sequence[Any], stokes: Sequence[Floats]) -> list[Floa
     return [dis_flow(first, second), dis_flow(second, first)]
 
 
-def _by_base(engine: Engine, encoded: Sequence[Any], _: Sequence[Floats]) -> list[Floats]:
-    """The base model's own velocities, next to each frame."""
-    forward, backward = (np.moveaxis(velocity, 0, 2) for _, velocity in engine.between(*encoded, [0.01, 0.99]))  # type: ignore[call-arg]
+def _by_base(engine: Engine, encoded: Sequence[Any], stokes: Sequence[Floats]) -> list[Floats]:
+    """The base model's own velocities, next to each frame and without the engine's padding."""
+    rows, columns = (length // TILE for length in stokes[0].shape[:2])
+    between = engine.between(encoded[0], encoded[1], [0.01, 0.99])
+    forward, backward = (np.moveaxis(velocity[:, :rows, :columns], 0, 2) for _, velocity in between)
     return [np.ascontiguousarray(forward), -np.ascontiguousarray(backward)]
 
 
@@ -49,6 +52,6 @@ ESTIMATORS: dict[str, Callable[[Engine, Sequence[Any], Any], list[Floats]]] = {
 
 def pair_flows(estimator: str, base: Engine, encoded: Sequence[Any], stokes: Sequence[Floats] | Floats) -> Floats:
     """(2, H / 2, W / 2, 2): from each frame to the other, on the half-size grid and in its pixels."""
-    height, width = base.job.padded_shape if estimator == "base" else stokes[0].shape[:2]
+    height, width = stokes[0].shape[:2]
     flows = ESTIMATORS[estimator](base, encoded, stokes)
     return np.stack([cv2.resize(flow, (width // 2, height // 2)) / 2 for flow in flows])

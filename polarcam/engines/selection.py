@@ -16,8 +16,8 @@ from polarcam.engines.linear import LinearEngine
 from polarcam.engines.network import NetworkEngine, Runner
 from polarcam.engines.polarvsr import PolarVsrEngine, base_job
 from polarcam.engines.single_frame import SingleFrameEngine
-from polarcam.models.architectures import PolarVsr, Restormer, TaskUnet
-from polarcam.models.files import ModelFiles, find_model
+from polarcam.models.architectures import PolarVsr, Restormer
+from polarcam.models.files import ModelFiles, TaskFiles, find_model
 
 log = logging.getLogger(__name__)
 
@@ -130,12 +130,10 @@ def open_engine(model: str, backend: str, job: Job) -> Engine:
     )
 
 
-def open_estimator(task: ModelFiles, backend: str, shape: tuple[int, int]) -> Estimator:
+def open_estimator(task: TaskFiles, backend: str, shape: tuple[int, int]) -> Estimator:
     """For frames of this working shape."""
-    architecture = task.architecture
-    assert isinstance(architecture, TaskUnet)
 
     def make(runner: Runner, _: Backend) -> Estimator:
-        return Estimator(runner, architecture)
+        return Estimator(runner, task.architecture.task, shape)
 
     return _on_first_that_works(backend, partial(_checked, task, make, partial(map_disagreement, shape), shape))

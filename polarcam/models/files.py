@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import msgspec
 
 from polarcam.core.errors import InputError
-from polarcam.core.estimates import TASKS
-from polarcam.models.architectures import ARCHITECTURES, Architecture
+from polarcam.core.estimates import TASKS, working_shape
+from polarcam.models.architectures import ARCHITECTURES, Architecture, TaskUnet
 
 FORMAT_VERSION = 2
 # The CPU back end takes a graph's last, full-size step in a kernel. These are what it reads, and what it makes.
@@ -56,6 +57,14 @@ class ModelFiles:
         self.description.write_text(json.dumps(content | {"training": training}, indent=2) + "\n", "utf-8")
 
 
+@dataclass(frozen=True)
+class TaskFiles(ModelFiles):
+    architecture: TaskUnet
+
+    def working_shape(self, shape: Sequence[int]) -> tuple[int, int]:
+        return working_shape(shape, self.architecture.working_side)
+
+
 def _read(folder: Path) -> ModelFiles:
     description = folder / DESCRIPTION
     try:
@@ -89,7 +98,10 @@ def copy_tasks(model: str | None, folder: Path) -> None:
             shutil.copytree(own, folder / task, dirs_exist_ok=True)
 
 
-def find_task(model: str, task: str) -> ModelFiles:
+def find_task(model: str, task: str) -> TaskFiles:
     """The network that was trained together with this model, or else the shipped one."""
     own = SHIPPED / task if model == "linear" else find_model(model).folder / task
-    return _read(own if own.is_dir() else SHIPPED / task)
+    found = _read(own if own.is_dir() else SHIPPED / task)
+    if not isinstance(found.architecture, TaskUnet) or found.architecture.task != task:
+        raise InputError(f"{found.folder} is not a network for {task}. Remove it, or train again.")
+    return TaskFiles(found.folder, found.architecture)

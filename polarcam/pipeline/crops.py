@@ -2,13 +2,15 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
 from polarcam.core.frames import PolarFrame, RawFrame
+from polarcam.core.keeping import Kept
 from polarcam.core.shapes import Box, Rectangle
+from polarcam.pipeline.estimating import Surroundings
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 
 MARGIN = 48  # as far as the network sees
@@ -61,7 +63,9 @@ class Crop:
         assert frame.estimate
         height, width = whole.mosaic.shape
         part = self.x / width, self.y / height, (self.x + self.width) / width, (self.y + self.height) / height
-        return replace(frame, corner=(self.x, self.y), estimate=partial(frame.estimate, within=(whole, part)))
+        return replace(
+            frame, corner=(self.x, self.y), estimate=partial(frame.estimate, within=Surroundings(whole, part))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,24 +84,22 @@ def model_for(model: str, raw: RawFrame) -> str:
     return "linear" if raw.layout.sensor == "mono" else model
 
 
+def _too_many(engines: Collection[tuple[Options, int, int]]) -> bool:
+    network_pixels = sum(width * height for options, width, height in engines if options.model != "linear")
+    return len(engines) > MOST_ENGINES or (len(engines) > 2 and network_pixels > MOST_ENGINE_PIXELS)
+
+
 class Pool:
-    """Closes the engine that was used longest ago when it holds too many. Belongs to one thread."""
+    """Belongs to one thread."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[Options, int, int], Reconstructor] = {}
+        self._kept: Kept[tuple[Options, int, int], Reconstructor] = Kept(_too_many)
 
     def holds(self, options: Options, crop: Crop) -> bool:
         return (options, crop.width, crop.height) in self._kept
 
     def reconstructor(self, options: Options, crop: Crop) -> Reconstructor:
-        key = options, crop.width, crop.height
-        self._kept[key] = reconstructor = self._kept.pop(key, None) or Reconstructor(options, logging.DEBUG)
-        while len(self._kept) > MOST_ENGINES or (len(self._kept) > 2 and self._network_pixels() > MOST_ENGINE_PIXELS):
-            self._kept.pop(next(iter(self._kept))).close()
-        return reconstructor
-
-    def _network_pixels(self) -> int:
-        return sum(width * height for options, width, height in self._kept if options.model != "linear")
+        return self._kept.get((options, crop.width, crop.height), lambda: Reconstructor(options, logging.DEBUG))
 
     def frame(self, moment: Moment, options: Options, crop: Crop) -> PolarFrame:
         if moment.step and moment.following:
@@ -112,8 +114,7 @@ class Pool:
         return crop.placed(frame, moment.raw)
 
     def close(self) -> None:
-        while self._kept:
-            self._kept.popitem()[1].close()
+        self._kept.close()
 
 
 def reconstruct_once(moment: Moment, options: Options, region: Rectangle | None = None) -> PolarFrame:

@@ -1,11 +1,10 @@
 """Gives a frame its normals or its transmission when they are first asked for, on whichever thread asks."""
 
-import threading
-import weakref
+from dataclasses import dataclass
+from functools import cached_property
 
-from polarcam.core.correction import corrected
-from polarcam.core.estimates import working_shape
 from polarcam.core.frames import RawFrame
+from polarcam.core.keeping import KeptPerThread
 from polarcam.core.resampling import SMALLEST_SCALE
 from polarcam.core.shapes import Box
 from polarcam.core.stokes import Floats
@@ -13,45 +12,38 @@ from polarcam.engines.engine import Job
 from polarcam.engines.estimator import Estimator
 from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_estimator
-from polarcam.models.architectures import TaskUnet
-from polarcam.models.files import find_task
+from polarcam.models.files import TaskFiles, find_task
 
-MOST_KEPT = 6
-
-_per_thread = threading.local()
+_estimators = KeptPerThread[object, Estimator](most=6)
 
 
-class _Kept:
-    """One thread's estimators, the last used last. They are closed with the thread."""
+@dataclass(frozen=True, eq=False)
+class Surroundings:
+    """The frame around a crop. The networks look at all of it, or their estimates would change with the zoom."""
 
-    def __init__(self) -> None:
-        self.estimators: dict[object, Estimator] = {}
-        weakref.finalize(self, _close_all, self.estimators)
+    raw: RawFrame
+    part: Box
+    """The crop's place, in shares of the frame's sides."""
 
-
-def _close_all(estimators: dict[object, Estimator]) -> None:
-    for estimator in estimators.values():
-        estimator.close()
-
-
-def _overview(raw: RawFrame) -> Floats:
-    engine = LinearEngine(Job.of(raw, SMALLEST_SCALE, interpolating=False))
-    return engine.still(engine.encode(corrected(raw)))
+    @cached_property
+    def overview(self) -> Floats:
+        engine = LinearEngine(Job.of(self.raw, SMALLEST_SCALE, interpolating=False))
+        return engine.still(engine.encode(self.raw))
 
 
-def estimate(model: str, backend: str, stokes: Floats, task: str, within: tuple[RawFrame, Box] | None = None) -> Floats:
-    """`stokes` must have their AoP from the screen's horizontal, whatever a calibration calls zero.
+class Estimating:
+    """For the frames of one stream. It looks up each of the model's task networks once."""
 
-    Of a crop, `within` gives the whole frame and the crop's place in it, or the estimate would change with the zoom.
-    """
-    whole, part = (_overview(within[0]), within[1]) if within else (stokes, (0, 0, 1, 1))
-    if not hasattr(_per_thread, "kept"):
-        _per_thread.kept = _Kept()
-    files, kept = find_task(model, task), _per_thread.kept.estimators
-    assert isinstance(files.architecture, TaskUnet)
-    shape = working_shape(whole.shape, files.architecture.working_side)
-    key = files, files.description.stat().st_mtime_ns, backend, shape
-    kept[key] = estimator = kept.pop(key, None) or open_estimator(files, backend, shape)
-    if len(kept) > MOST_KEPT:
-        kept.pop(next(iter(kept))).close()
-    return estimator(stokes, whole, part)
+    def __init__(self, model: str, backend: str) -> None:
+        self._model, self._backend = model, backend
+        self._found: dict[str, tuple[TaskFiles, int]] = {}
+
+    def __call__(self, stokes: Floats, task: str, within: Surroundings | None = None) -> Floats:
+        """`stokes` must have their AoP from the screen's horizontal, whatever a calibration calls zero."""
+        if task not in self._found:
+            files = find_task(self._model, task)
+            self._found[task] = files, files.description.stat().st_mtime_ns  # which tells one that was trained again
+        files, written_ns = self._found[task]
+        whole, part = (within.overview, within.part) if within else (stokes, (0, 0, 1, 1))
+        opening = files, self._backend, files.working_shape(whole.shape)
+        return _estimators.get((opening, written_ns), lambda: open_estimator(*opening))(stokes, whole, part)

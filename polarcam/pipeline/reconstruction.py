@@ -23,7 +23,7 @@ from polarcam.engines.engine import Engine, Job
 from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_engine
 from polarcam.pipeline.continuity import carried, is_continuous, is_cut
-from polarcam.pipeline.estimating import estimate
+from polarcam.pipeline.estimating import Estimating
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +85,9 @@ class _Captured:
     def output_marks(self) -> Marks:
         return self.spread(self.marks)
 
-    def frame(self, stokes: Floats, model: str, options: Options) -> PolarFrame:
+    def frame(self, stokes: Floats, model: str, estimating: Estimating) -> PolarFrame:
         frame = PolarFrame(stokes, self.output_marks, self.raw, model, self.raw.timestamp_ns, scale=self.job.scale)
-        frame = replace(frame, estimate=partial(estimate, options.model, options.backend, stokes))
+        frame = replace(frame, estimate=partial(estimating, stokes))
         if not frame.aop_zero_deg:
             return frame
         # After the model, which needs each site to be what its place in the tile says.
@@ -106,6 +106,7 @@ class Reconstructor:
     def __init__(self, options: Options, log_level: int = logging.INFO) -> None:
         self.options, self._log_level = options, log_level
         self.engine: Engine | None = None
+        self._estimating = Estimating(options.model, options.backend)
         self._last_step_ns = math.inf
         self._previous: tuple[_Captured, Any] | None = None
 
@@ -131,7 +132,7 @@ class Reconstructor:
         if previous:
             yield from self._between(engine, previous, current, range(1, self.options.interpolate))
         del previous  # a full-size frame, no longer needed
-        yield current[0].frame(engine.still(current[1]), engine.model, self.options)
+        yield current[0].frame(engine.still(current[1]), engine.model, self._estimating)
 
     def between(self, first: RawFrame, second: RawFrame, step: int) -> PolarFrame:
         """Only one of the frames that pushing these two would interpolate, counted from 1."""
@@ -160,7 +161,7 @@ class Reconstructor:
                 stokes, find_marks = engine.still(encoded).copy(), source.output_marks
             timestamp_ns = first.raw.timestamp_ns + (second.raw.timestamp_ns - first.raw.timestamp_ns) * step // count
             frame, raw = (
-                source.frame(stokes, engine.model, self.options),
+                source.frame(stokes, engine.model, self._estimating),
                 replace(first.raw, calibration=source.raw.calibration),
             )
             yield replace(frame, find_marks=find_marks, raw=raw, timestamp_ns=timestamp_ns, interpolated=True)

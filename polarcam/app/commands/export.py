@@ -18,7 +18,8 @@ def _parts(name: str) -> dict[str, ModelFiles]:
     """All that the model runs, by its folder in the export."""
     model = find_model(name)
     on_live = isinstance(model.architecture, PolarVsr) and model.architecture.base == "live"
-    return {task: find_task(name, task) for task in TASKS} | ({BASE: model.base} if on_live else {}) | {"": model}
+    tasks: dict[str, ModelFiles] = {task: find_task(name, task) for task in TASKS}
+    return tasks | ({BASE: model.base} if on_live else {}) | {"": model}
 
 
 def run(arguments: Namespace) -> int:

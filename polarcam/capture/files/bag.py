@@ -1,30 +1,24 @@
-"""ROS 2 bags in MCAP from other recorders, and our own recordings after another tool rewrote them."""
+"""ROS 2 bags in MCAP from other recorders."""
 
-import json
 import logging
-import threading
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.capture.clip import Clip
 from polarcam.capture.files.images import named_failures
 from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.mcap_index import McapIndex
-from polarcam.capture.recording import format as form
 from polarcam.capture.recording import ros
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import Losses, RawFrame, check_size
+from polarcam.core.frames import check_size
 
 log = logging.getLogger(__name__)
 
 MOSAIC_ENCODINGS = {"mono8": 1, "8UC1": 1, "bayer_rggb8": 1, "mono16": 2, "16UC1": 2, "bayer_rggb16": 2}
 
 
-def _mosaic(message: bytes, name: str) -> NDArray[Any]:
+def read_mosaic(message: bytes, name: str) -> NDArray[Any]:
     with named_failures(name):
         image = ros.read_image_header(message)
         check_size(image.width, image.height, name)
@@ -70,7 +64,7 @@ class Bag:
         return f"{self._file.path} (frame {index})"
 
     def pixels(self, index: int) -> NDArray[Any]:
-        return _mosaic(self._file.message(self._channel, index).data, self.name(index))
+        return read_mosaic(self._file.message(self._channel, index).data, self.name(index))
 
     def timestamp_ns(self, index: int) -> int | None:
         """The driver's stamp, or the time of arrival if it left that at zero."""
@@ -79,66 +73,6 @@ class Bag:
         except DamagedFrameError:
             return None
         return ros.read_image_header(message.data).stamp_ns or message.log_time
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class RewrittenRecording(Clip):
-    """A recording after `mcap compress` or the like. Each frame still has its info message."""
-
-    def __init__(self, file: McapIndex, images: int, infos: int) -> None:
-        self.path, self._file, self._lock = file.path, file, threading.Lock()
-        self._images, self._infos = images, infos
-        self._description = file.notes.get(form.DESCRIPTION) or {}
-        self._camera = self._description.get("camera")
-        self.fps = (self._camera or {}).get("fps") or 1.0
-        ending = file.notes.get(form.ENDING) or {}
-        self.losses = Losses(**(ending.get("lost") or self._lost_before_last_frame()))
-        if not file.finished:  # a finished one may have been trimmed on purpose
-            self.cut_off_frames = max(ending.get("frames", 0) - len(self), 0)
-        self._report_ending(finished=file.finished)
-
-    def _lost_before_last_frame(self) -> dict[str, int]:
-        for index in reversed(range(len(self))):
-            with suppress(DamagedFrameError):
-                return json.loads(ros.read_string(self._file.message(self._infos, index).data))["lost"]
-        return {}
-
-    @property
-    def has_checksums(self) -> bool:
-        return self._file.has_checksums
-
-    def __len__(self) -> int:
-        return min(len(self._file.messages[self._images]), len(self._file.messages[self._infos]))
-
-    def _read(self, index: int) -> RawFrame:
-        with self._lock:
-            image, info = self._file.message(self._images, index), self._file.message(self._infos, index)
-        # Windows can give two frames one time of arrival.
-        if (image.log_time, image.publish_time) != (info.log_time, info.publish_time):
-            raise DamagedFrameError(f"Frame {index} of {self.path} has lost its description.")
-        content = json.loads(ros.read_string(info.data))
-        form.check_version(content, self.path)
-        return form.frame_from_info(_mosaic(image.data, f"{self.path} (frame {index})"), content, image.log_time)
-
-    def stored_calibration(self) -> Calibration | None:
-        with self._lock:
-            calibration = self._file.calibration()
-        if not calibration and self._description.get("frames_at", form.FRAMES_AT) > form.FRAMES_AT:
-            raise InputError(
-                f"{self.path} was recorded with a calibration, which was left out when it was rewritten. "
-                "Give its file with --calibration, or pass --calibration none."
-            )
-        return calibration
-
-    def details(self) -> dict[str, Any]:
-        return {
-            "kind": "rewritten recording",
-            "finished": self._file.finished,
-            "cut_off_frames": self.cut_off_frames,
-            "camera": self._camera,
-        }
 
     def close(self) -> None:
         self._file.close()

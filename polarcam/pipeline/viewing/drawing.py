@@ -70,7 +70,7 @@ class Drawer:
 
     def has_drawn(self, moment: Moment, plan: Plan) -> bool:
         held = self._held
-        return bool(held and held[:2] == (plan, moment))
+        return bool(held and (replace(held[0], estimates=plan.estimates), held[1]) == (plan, moment))
 
     def still(self, moment: Moment, plan: Plan, wish: Wish) -> Shown:
         """Keeps its Stokes values, so that a change of colours needs no model."""

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 
+from polarcam.core.estimates import TASKS
 from polarcam.core.frames import RawFrame
 from polarcam.core.shapes import Box
 from polarcam.core.views import USUAL_VIEWS, Display
@@ -21,7 +22,7 @@ HOPELESS = 2  # times the budget
 REMEMBERED = 21
 FIRST_RETRY_S, LAST_RETRY_S = 2.0, 60.0
 
-Size = tuple[Options, int, int, str | None]
+Size = tuple[Options, int, int, str | None, frozenset[str]]
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,13 @@ class Plan:
     options: Options
     crop: Crop
     compared: str | None = None
+    estimates: frozenset[str] = frozenset()
+    """The views that each run a network of their own, whatever the model."""
 
     @property
     def size(self) -> Size:
         """All that its cost depends on."""
-        return self.options, self.crop.width, self.crop.height, self.compared
+        return self.options, self.crop.width, self.crop.height, self.compared, self.estimates
 
     @property
     def all_options(self) -> list[Options]:
@@ -76,8 +79,9 @@ def plans(wish: Wish, raw: RawFrame) -> tuple[Plan, Plan]:
         compared = None
     if options.model == "linear" and not compared:
         options = replace(options, backend="cpu")
-    stand_in = Plan(Options("linear", "cpu", min(options.scale, 1)), crop)
-    return Plan(options, crop, compared), stand_in
+    estimates = frozenset(TASKS.keys() & wish.views)
+    stand_in = Plan(Options("linear", "cpu", min(options.scale, 1)), crop, None, estimates)
+    return Plan(options, crop, compared, estimates), stand_in
 
 
 @dataclass
@@ -112,13 +116,13 @@ class Speeds:
         def kind(options: Options) -> Options:
             return replace(options, scale=max(options.scale, 1))
 
-        estimates = [
+        costs_s = [
             statistics.median(record.costs_s) * plan.crop.pixels / (width * height)
-            for (options, width, height, compared), record in self._records.items()
-            if (kind(options), compared) == (kind(plan.options), plan.compared)
+            for (options, width, height, compared, estimates), record in self._records.items()
+            if (kind(options), compared, estimates) == (kind(plan.options), plan.compared, plan.estimates)
             and time.perf_counter() < record.measured_s + LAST_RETRY_S
         ]
-        return min(estimates, default=None)
+        return min(costs_s, default=None)
 
     def is_too_slow(self, plan: Plan, budget_s: float, *, on_cpu: bool) -> bool:
         if (cost_s := self.cost_s(plan)) is not None:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,10 @@ from tqdm import tqdm
 from polarcam.capture.clip import Hints
 from polarcam.core import mosaic, optics
 from polarcam.core.errors import InputError
-from polarcam.core.estimates import working_shape
 from polarcam.core.frames import NORMALIZED, RawFrame
 from polarcam.core.fresnel import GLASS_INDEX
 from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job
-from polarcam.engines.selection import open_estimator
-from polarcam.models.architectures import TaskUnet
 from polarcam.models.files import find_task
 from polarcam.training.config import PROCEDURAL, DataSettings, checked
 from polarcam.training.data.labelled import Labelled, LabelledFolder, find_labelled_sets
@@ -109,15 +105,14 @@ def _transmission_rows(estimate: Floats, stokes: Floats, scene: Labelled) -> dic
 
 def evaluate_task(subject: Subject, task: str, all_cases: Iterable[Case]) -> list[dict[str, Any]]:
     files, cells = find_task(subject.model, task), defaultdict[tuple[str, str], list[Scores]](list)
-    assert isinstance(files.architecture, TaskUnet)
     for kind, scene, raw in tqdm(all_cases, "Evaluating", disable=None):
         if not scene.known.any():
             continue
         engine = subject.engine(Job("color", (raw.shape[0], raw.shape[1])))
         stokes = engine.still(engine.encode(RawFrame(raw, NORMALIZED)))
-        shape = working_shape(raw.shape, files.architecture.working_side)
-        with closing(open_estimator(files, subject.backend, shape)) as estimator:
-            rows = (_normal_rows if task == "normals" else _transmission_rows)(estimator(stokes), stokes, scene)
+        rows = (_normal_rows if task == "normals" else _transmission_rows)(
+            subject.estimate(files, stokes), stokes, scene
+        )
         for method, scores in rows.items():
             cells[kind, method].append(scores)
     if not cells:

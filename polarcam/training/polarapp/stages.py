@@ -62,7 +62,6 @@ class PolarAppCourse:
             self._model = networks.load(start)
         if config.start_from:
             files = find_task(config.start_from, self._task.task)
-            assert isinstance(files.architecture, TaskUnet)
             self._task, task = files.architecture, networks.load(files)
         else:
             task = networks.build(self._task)

@@ -1,12 +1,12 @@
 """PolarVSR's batches. The base model and the flow see a wide view, as they will in use, and crops are cut from that."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from polarcam.core.frames import NORMALIZED, RawFrame
+from polarcam.core.keeping import KeptPerThread
 from polarcam.core.steering import CELL_PX
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.flow import dis_flow, flow_picture, pair_flows
@@ -21,18 +21,17 @@ MOVING_SHARE = 0.55
 CONTEXT_PX = 128
 CROPS_OF_A_VIEW = 2
 BOTH_FRAMES = ("mosaics", "flows", "bases", "true_flows")
+MOST_ENGINES = 16  # one for each scale
 
 
 class Sampler:
     def __init__(self, architecture: PolarVsr, base: str, downsampling: str) -> None:
         self._flow, self._base, self._downsampling = architecture.flow, base, downsampling
-        self._per_thread = threading.local()
+        self._engines = KeptPerThread[int, Engine](MOST_ENGINES)
 
     def _engine(self, side: int) -> Engine:
-        engines: dict[int, Engine] = vars(self._per_thread).setdefault("engines", {})
-        if side not in engines:
-            engines[side] = open_engine(self._base, "cpu", Job("color", (side, side), interpolating=True))
-        return engines[side]
+        job = Job("color", (side, side), interpolating=True)
+        return self._engines.get(side, lambda: open_engine(self._base, "cpu", job))
 
     def _view(self, source: Footage, shot: Shot, scale: int, random: np.random.Generator) -> dict[str, Any]:
         """A captured frame is paired with itself, as it is in use."""
@@ -45,7 +44,7 @@ class Sampler:
         if shot.is_still:
             at_rest = np.zeros((3, scale * side, scale * side, 2), np.float32)
             return view | {"flows": at_rest[:2, : side // 2, : side // 2], "between": bases[:1], "true_flows": at_rest}
-        flows = pair_flows(self._flow, engine, encoded, bases)[:, : side // 2, : side // 2]
+        flows = pair_flows(self._flow, engine, encoded, bases)
         first, second, target, previous = (flow_picture(frame, shot.frames[2]) for frame in shot.frames)
         true_flows = np.stack([dis_flow(picture, target) for picture in (first, second, previous)])
         between, _ = next(engine.between(encoded[0], encoded[1], [shot.time]))
