@@ -74,6 +74,22 @@ def test_zoom_and_pan_are_linked(desk):
         assert desk.canvas.visible.height() == pytest.approx(80)
 
 
+def test_outlines_follow_their_shapes_and_the_zoom(desk, recording):
+    with desk.replay(recording) as window:
+        rest_on(desk, 2)
+        bare = [desk.color_at(x, 40) for x in (20, 30)]
+        for left in (20, 30):
+            window.stage.put("R1", Rectangle(left, 30, 40, 20))
+            assert [desk.color_at(x, 40) == color for x, color in zip((20, 30), bare, strict=True)] == [
+                left != 20,
+                left != 30,
+            ]
+        window.stage.zoom(1.5, QPointF(48, 40))
+        outlined = desk.color_at(30, 40)
+        window.stage.remove("R1")
+        assert desk.color_at(30, 40) != outlined
+
+
 def test_closing_finishes_a_recording_that_has_every_frame_and_each_exposure(desk, tmp_path):
     with desk.live(fps=190) as window:
         desk.choose("Record")

@@ -51,6 +51,8 @@ class Canvas(QWidget):
         self._last_painted: Shown | None = None
         self._drag: Callable[[QPointF], None] | None = None
         self._pressed_at, self._shapes_before = QPointF(), stage.shapes
+        self._shapes = QImage()
+        self._shapes_looks: object = None
         self.setMouseTracking(True)
         self.setMinimumSize(160, 100)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
@@ -132,8 +134,7 @@ class Canvas(QWidget):
 
     def _paint_shapes(self, painter: QPainter) -> None:
         stage = self.stage
-        if probe := stage.probe:
-            self._paint_shape(painter, probe, WHITE, 1)
+        painter.setFont(self.font())
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         for name, shape in stage.shapes.items():
             color, points = WHITE if name == LINE else region_color(name), list(map(self.to_screen.map, handles(shape)))
@@ -144,6 +145,21 @@ class Canvas(QWidget):
             painter.setBrush(color)
             for point in points if name == stage.selected else ():
                 painter.drawRect(QRectF(point.x() - 3, point.y() - 3, 6, 6))
+
+    def _shapes_picture(self) -> QImage:
+        """Kept from frame to frame, since smooth outlines take longer to draw than the pictures under them."""
+        ratio = self.devicePixelRatioF()
+        looks = dict(self.stage.shapes), self.stage.selected, self.to_screen, self.size(), ratio
+        if looks != self._shapes_looks:
+            self._shapes_looks, self._shapes = (
+                looks,
+                QImage(self.size() * ratio, QImage.Format.Format_ARGB32_Premultiplied),
+            )
+            self._shapes.setDevicePixelRatio(ratio)
+            self._shapes.fill(0)
+            with QPainter(self._shapes) as painter:
+                self._paint_shapes(painter)
+        return self._shapes
 
     def _paint_reading(self, painter: QPainter) -> None:
         """Beside the cursor, and only once it is of the place where the cursor is."""
@@ -161,7 +177,10 @@ class Canvas(QWidget):
             painter.fillRect(self.rect(), CANVAS)
             if self.shown and self.view in self.shown.pictures:
                 self._paint_pictures(painter, self.shown)
-                self._paint_shapes(painter)
+                if probe := self.stage.probe:
+                    self._paint_shape(painter, probe, WHITE, 1)
+                if self.stage.shapes:
+                    painter.drawImage(0, 0, self._shapes_picture())
                 self._paint_reading(painter)
                 self.painted += self.shown is not self._last_painted
                 self._last_painted = self.shown

@@ -1,5 +1,6 @@
 """The plot over time, the profile and the histogram."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from polarcam.pipeline.viewing.traces import Traces
 
 QUANTITY_WORDS = {"aop_deg": "AoP (degrees)", "dolp": "DoLP", "intensity": "I (white is 1)"}
 MOST_DOTS = 60
+TRACE_PERIOD_S = 0.4  # drawing the axes costs as much as several frames
 
 
 class Plot(QWidget):
@@ -63,6 +65,7 @@ class Plot(QWidget):
             joined = (np.diff(known) == 1) & (np.abs(np.diff(y[known])) < (90 if cyclic else np.inf))
             connect = np.append(joined, False)[: len(known)]
             self.curves[name].setData(x[known], y[known], connect=connect, symbol="o" if len(x) < MOST_DOTS else None)
+        self.graph.getViewBox().prepareForPaint()  # new ranges that are found while painting would cost a second paint
 
 
 class TracePlot(Plot):
@@ -73,12 +76,14 @@ class TracePlot(Plot):
         super().__init__("Time (s)", quantity, restart, every_frame)
         self.quantity, self.restart, self.every_frame = quantity, restart, every_frame
         self._drawn: object = None
+        self._changes, self._due_s = 0, 0.0
 
     def show_traces(self, traces: Traces) -> None:
         quantity = self.quantity.currentData()
-        if self._drawn == (traces, traces.changes, quantity):
+        if self._drawn == (traces, quantity) and (self._changes == traces.changes or time.monotonic() < self._due_s):
             return
-        self._drawn, series = (traces, traces.changes, quantity), traces.series(quantity)
+        self._drawn, self._changes, self._due_s = (traces, quantity), traces.changes, time.monotonic() + TRACE_PERIOD_S
+        series = traces.series(quantity)
         self.draw({name: (*xy, region_color(name)) for name, xy in series.items()}, cyclic=quantity == "aop_deg")
         self.export.setEnabled(bool(series))
         words = (
