@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fakes.payloads import numbered_pixels
 
 from polarcam import Layout, Losses, RawFrame
 from polarcam.capture.recording.writer import RecordingWriter
@@ -81,21 +82,6 @@ def assert_same(read, written):
     assert read.mosaic.dtype == written.mosaic.dtype
     assert np.array_equal(read.mosaic, written.mosaic)
     assert vars(read) | {"mosaic": None} == vars(written) | {"mosaic": None}
-
-
-def pack(values, bits):
-    """The camera's bit stream, bit by bit."""
-    stream = (values.reshape(-1, 1).astype(np.uint32) >> np.arange(bits)) & 1
-    return np.packbits(stream.astype(np.uint8), bitorder="little")
-
-
-def numbered_pixels(frame_id, shape, bits):
-    """What the fake cameras send: values that depend on the frame and the place."""
-    return (np.arange(shape[0] * shape[1]).reshape(shape) * 7 + frame_id * 13) % 2 ** min(bits, 12)
-
-
-def numbered_payload(frame_id, shape, bits):
-    return pack(numbered_pixels(frame_id, shape, bits) << (4 if bits == 16 else 0), bits)
 
 
 def assert_numbered(frame):

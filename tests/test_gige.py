@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from support import ROOT, require
@@ -17,7 +19,7 @@ def test_aravis_over_real_gige_vision(tmp_path):
         ctypes.util.find_library("aravis-0.8") and shutil.which("ip") and os.geteuid() == 0, "Aravis, iproute2 and root"
     )
     (tmp_path / "gi").symlink_to(DEBIAN_GI)
-    environment = os.environ | {"POLARCAM_TEST_NAMESPACE": "1", "PYTHONPATH": f"{tmp_path}:{ROOT / 'tests'}"}
+    environment = os.environ | {"POLARCAM_TEST_NAMESPACE": "1", "PYTHONPATH": f"{tmp_path}:{ROOT / 'tests'}:{ROOT}"}
     isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     tests = [
         sys.executable,
@@ -30,5 +32,9 @@ def test_aravis_over_real_gige_vision(tmp_path):
         "no:cacheprovider",
         ROOT / "tests" / "gige",
     ]
-    result = subprocess.run(isolated + tests, env=environment, capture_output=True, text=True, timeout=200, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
+    # A killed server is mostly a wait for timeouts, so that test has a namespace of its own beside the others'.
+    runs = [[*isolated, *tests, "-k", chosen] for chosen in ("killed_server", "not killed_server")]
+    run = partial(subprocess.run, env=environment, capture_output=True, text=True, timeout=200, check=False)
+    with ThreadPoolExecutor() as pool:
+        for result in pool.map(run, runs):
+            assert result.returncode == 0, result.stdout + result.stderr

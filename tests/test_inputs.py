@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from fakes.payloads import pack
 from mcap_ros2.writer import Writer as RosWriter
 from PIL import Image
-from support import aop_error_deg, counts, pack, real_mosaics, synthetic_frames, uniform
+from support import aop_error_deg, counts, real_mosaics, synthetic_frames, uniform
 
 import polarcam
 from polarcam.capture.recording import ros

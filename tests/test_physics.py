@@ -1,7 +1,8 @@
 import numpy as np
 import polanalyser
 import pytest
-from support import aop_error_deg, counts, pack, synthetic_frames, uniform
+from fakes.payloads import pack
+from support import aop_error_deg, counts, synthetic_frames, uniform
 
 import polarcam
 from polarcam.capture.pixels import unpack

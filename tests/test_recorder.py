@@ -145,7 +145,8 @@ def test_too_little_space_is_refused_before_anything_is_written(cli, tmp_path, m
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_any_signal_leaves_a_recording_that_opens(cli, tmp_path, ending):
     path = tmp_path / "a.mcap"
-    with start("record", path, *SMALL) as process:
+    # Under nohup the child would inherit an ignored SIGHUP, and rightly go on.
+    with start("record", path, *SMALL, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as process:
         wait_until(lambda: path.exists() and path.stat().st_size > 60_000)
         process.send_signal(ending)
         process.communicate(timeout=60)

@@ -56,7 +56,8 @@ def test_doctor_tries_tensorrt(doctor, gpu, monkeypatch):
 
 
 def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(models, "LEAST_SECONDS", 0)
+    for name, least in (("LEAST_SECONDS", 0), ("WARM_UP_ROUNDS", 1), ("LEAST_ROUNDS", 1)):
+        monkeypatch.setattr(models, name, least)
     monkeypatch.setattr(recording, "SEEK_FRAMES", 50)
     assert cli("bench", "all", "--size", "64x64", "--seconds", 0.2, "--folder", tmp_path, "--json") == 0
     results = json.loads(cli.out)
@@ -66,4 +67,5 @@ def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
     work = {row["step"]: row for row in results["work"]}
     assert work["uploads"]["mb"] == pytest.approx(64 * 64 / 1e6, rel=0.01)
     assert max(work, key=lambda step: work[step]["gflop"]) == "encode"
+    assert [row["gflop"] for row in results["sizes"]] == pytest.approx([541.4, 7.74], rel=1e-3)
     assert list(tmp_path.iterdir()) == []

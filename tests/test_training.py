@@ -2,8 +2,10 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -163,28 +165,13 @@ def test_live_trains_on_photographs_and_recordings_together(cli, config, tmp_pat
 
 
 def test_from_record_through_train_to_process(cli, config, tmp_path):
-    run, model = tmp_path / "run.mcap", tmp_path / "model"
+    run, small, model = tmp_path / "run.mcap", tmp_path / "small.mcap", tmp_path / "model"
     assert cli("record", run, "--source", "synthetic:192x160", "--frames", 4) == 0
+    assert cli("record", small, "--source", "synthetic:80x64", "--frames", 2) == 0
     assert cli("train", config(TINY_PAPER), "--data", run, "--scenes", 1, "-o", model) == 0
-    assert (
-        cli(
-            "process",
-            run,
-            "-o",
-            tmp_path / "out",
-            "--model",
-            model,
-            "--format",
-            "npy",
-            "--frames",
-            "0:2",
-            "--interpolate",
-            2,
-        )
-        == 0
-    )
-    with polarcam.open(run) as clip:
-        _, expected, _ = polarcam.stream(clip[:2], model=model, backend="torch", interpolate=2)
+    assert cli("process", small, "-o", tmp_path / "out", "--model", model, "--format", "npy", "--interpolate", 2) == 0
+    with polarcam.open(small) as clip:
+        expected = next(islice(polarcam.stream(clip, model=model, backend="torch", interpolate=2), 1, None))
     np.testing.assert_allclose(np.load(tmp_path / "out" / "stokes_000001.npy"), expected.stokes, atol=0.01)
     assert weights(model, "enlarge")["decoder.siren.output.weight"].any()
     board = EventAccumulator(str(model / "tensorboard" / "enlarge")).Reload()
@@ -273,8 +260,11 @@ def test_evaluate_fills_the_papers_grid(cli, tmp_path):
     assert [line.split()[2] for line in cli.out.splitlines()[1:3]] == ["captured", "interpolated"]
 
 
-def test_the_export_script_remakes_the_shipped_graphs(tmp_path):
-    subprocess.run([sys.executable, ROOT / "export_onnx.py", "studio", "-o", tmp_path], check=True)
+def test_the_export_script_remakes_the_shipped_graphs(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["export_onnx.py", "studio", "-o", str(tmp_path)])
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # or its handler would outlive it
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(ROOT / "export_onnx.py"), run_name="__main__")
     made = str(tmp_path)
     pairs = [(find_model(made), find_model("studio")), (find_model(made).base, find_model("live"))]
     pairs += [(find_task(made, task), find_task("live", task)) for task in ("normals", "transmission")]

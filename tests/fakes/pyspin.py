@@ -7,7 +7,8 @@ from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
-from support import numbered_payload
+
+from fakes.payloads import numbered_payload
 
 COLOR_FORMATS = [f"BayerRGPolarized{ending}" for ending in ("8", "10p", "12p", "16")] + ["Mono8", "RGB8"]
 MONO_FORMATS = [f"Polarized{ending}" for ending in ("8", "10p", "12p", "16")] + ["Mono8"]

@@ -6,7 +6,7 @@ import sys
 from ctypes import c_char_p, c_double, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
-from support import numbered_payload
+from fakes.payloads import numbered_payload
 
 # It answers broadcasts, so it must have no network but its own.
 links = subprocess.run(["ip", "-brief", "link", "show", "up"], capture_output=True, text=True, check=True).stdout

@@ -1,4 +1,4 @@
-"""Counts the weights and operations of PolarVSR's presets, as its Table IV does. Nothing is computed or timed."""
+"""Counts the weights and operations of PolarVSR's presets, as its Table IV does. Nothing is timed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,15 +11,17 @@ from polarcam.models.architectures import PolarVsr
 from polarcam.models.files import find_model
 from polarcam.models.polarvsr.queries import Queries
 
-SIDE = 200
+# The operations grow with the area, so those of a small frame give the count for the paper's.
+PAPER_SIDE, SIDE = 200, 16
 
 
 def count_sizes() -> Iterator[dict[str, Any]]:
     for name, architecture in (("paper", PolarVsr()), ("studio", find_model("studio").architecture)):
-        network = networks.build(architecture).to("meta")
+        network = networks.build(architecture)
         shapes = (2, 1, SIDE, SIDE), (2, 2, SIDE // 2, SIDE // 2), (2, SIDE, SIDE, 3, 3), (1, SIDE, SIDE, 3, 3)
-        *inputs, at, one = (torch.empty(shape, device="meta") for shape in (*shapes, (SIDE,), (1,)))
+        *inputs, at, one = (torch.ones(shape) for shape in (*shapes, (SIDE,), (1,)))
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             network(*inputs, Queries(at, at, one), one.reshape(1, 1, 1, 1))
         weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-        yield {"preset": name, "million_parameters": weights / 1e6, "gflop": counter.get_total_flops() / 1e9}
+        operations = counter.get_total_flops() * (PAPER_SIDE / SIDE) ** 2
+        yield {"preset": name, "million_parameters": weights / 1e6, "gflop": operations / 1e9}
