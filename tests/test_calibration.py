@@ -320,9 +320,10 @@ def test_a_turned_flat_field_tells_the_lamps_polarization_from_the_sensors_error
 
 
 def test_a_turned_flat_field_needs_its_like():
-    for flat, reason in ((None, "Give both"), (shot(SENSOR, level=0.5), "differ in brightness")):
+    bright, dim = (shot(SENSOR, level=level) for level in (0.7, 0.5))
+    for flat, reason in ((None, "Give both"), (dim, "differ in brightness"), (bright, "same frames")):
         with pytest.raises(InputError, match=reason):
-            fit(None, flat, [], turned_flat=shot(SENSOR, level=0.7))
+            fit(None, flat, [], turned_flat=bright)
 
 
 def test_the_command_refuses_a_polarized_lamp_until_it_is_turned(cli, tmp_path, monkeypatch):

@@ -406,6 +406,8 @@ def test_closing_the_calibration_dialog_keeps_its_shots_and_leaving_the_source_a
         capture("turned_flat", dolp=0.02, aop_deg=90)
         dialog.fit.click()
         desk.until(dialog.save.isEnabled)
+        dialog.captures["flat"].click()
+        desk.until(lambda: dialog.states["turned_flat"].text() == "Not taken")
 
 
 def test_a_long_plot_is_not_discarded_unasked_until_it_is_exported(desk, monkeypatch):

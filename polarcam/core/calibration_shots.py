@@ -192,6 +192,8 @@ def doubtful_polarization(flat: Shot, dark: Shot | None) -> str:
 
 def unpolarized(flat: Shot, turned: Shot, dark: Shot | None) -> Shot:
     """The mean of a lamp and of the same lamp after a quarter turn, in which its polarization cancels."""
+    if np.array_equal(flat.mean.mosaic, turned.mean.mosaic):
+        raise InputError(f"{flat.name} and {turned.name} are the same frames. Turn the lamp by 90°, and take new ones.")
     if (drift := np.abs(turned.stokes(dark)[:, 0] / flat.stokes(dark)[:, 0] - 1).max()) > MOST_LAMP_DRIFT:
         raise InputError(
             f"{flat.name} and {turned.name} differ in brightness by {drift:.0%}, so the lamp's polarization "

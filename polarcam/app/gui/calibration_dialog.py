@@ -122,6 +122,8 @@ class CalibrationDialog(QDialog):
         return self._shots[step] + shots, self._angles_deg + [shot.aop_deg(dark) for shot in shots]
 
     def _keep(self, step: str, shots: list[Shot], angles_deg: list[float]) -> None:
+        if step == "flat" and self._shots["flat"]:
+            self._shots["turned_flat"] = []  # it was turned from the earlier one
         self._shots[step], self.calibration = shots, None
         self._angles_deg = angles_deg if step == "polarized" else self._angles_deg
         if step == "flat":
