@@ -107,6 +107,17 @@ def test_a_model_of_format_2_still_gives_what_it_gave(tmp_path, network):
             np.testing.assert_allclose(frame.normals[::8, ::8], stored["normals"], atol=0.05)
 
 
+def test_a_model_of_format_3_still_gives_what_it_gave(tmp_path):
+    shutil.unpack_archive(FIXTURES / "model-v3.zip", tmp_path)
+    stored = np.load(tmp_path / "frames.npz")
+    raws = [RawFrame(each, Layout(), index, index) for index, each in enumerate(stored["mosaics"])]
+    for backend, interpolate in (("cpu", 1), ("torch", 2)):
+        frames = [
+            frame.stokes for frame in polarcam.stream(raws, model=tmp_path, backend=backend, interpolate=interpolate)
+        ]
+        np.testing.assert_allclose(np.array(frames)[:, ::8, ::8], stored["stokes"][:: 2 // interpolate], atol=0.005)
+
+
 def test_processing_loads_neither_pytorch_nor_telemetry():
     code = (
         "import sys, numpy, polarcam; polarcam.reconstruct(numpy.zeros((8, 8), 'u1'));"

@@ -41,7 +41,7 @@ demosaic = { steps = 1, batch = 1, crop = 32 }
 enlarge = { steps = 2, batch = 2, crop = 32, learning_rate = 1e-2 }
 """
 TINY_LIVE = """
-architecture = { encoder = 8, coarse = 8, motion = 8, decoder = 8, upsampler = 8 }
+architecture = { encoder = 8, coarse = 8, context = 4, motion = 8, decoder = 8, composer = 8, upsampler = 8 }
 [stages]
 still = { steps = 4, batch = 2, crop = 32 }
 video = { steps = 1, batch = 1, crop = 64 }

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 Size = Annotated[int, Meta(ge=1, le=4096)]
+Count = Annotated[int, Meta(ge=0, le=4096)]
 
 
 @dataclass(frozen=True)
@@ -13,9 +14,12 @@ class Live:
     graphs: ClassVar = ("unpack", "encode", "motion", "decode", "render", "shrink", "upsample")
 
     encoder: Size = 64
-    coarse: Size = 128
+    middle_blocks: Count = 1
+    coarse: Size = 64
+    context: Count = 48
     motion: Size = 32
     decoder: Size = 32
+    composer: Size = 64
     upsampler: Size = 32
 
 

@@ -13,7 +13,7 @@ from polarcam.core.errors import InputError
 from polarcam.core.estimates import TASKS, working_shape
 from polarcam.models.architectures import ARCHITECTURES, Architecture, TaskUnet
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The CPU back end takes a graph's last, full-size step in a kernel. These are what it reads, and what it makes.
 KERNEL_INPUTS = {"base_filters", "features", "local", "head", "head_biases", "shading", "x_weights", "y_weights"}
 KERNEL_OUTPUTS = {"stokes", "resized"}
@@ -27,6 +27,7 @@ BASE = "base"
 class ModelFiles:
     folder: Path
     architecture: Architecture
+    format_version: int = FORMAT_VERSION
 
     @property
     def network(self) -> str:
@@ -74,8 +75,11 @@ def _read(folder: Path) -> ModelFiles:
                 f"{folder} is a model of format version {content['format_version']}, "
                 f"and this polarcam reads up to {FORMAT_VERSION}. Upgrade polarcam."
             )
-        sizes = content["widths" if content["format_version"] == 1 else "architecture"]
-        return ModelFiles(folder, msgspec.convert(sizes, ARCHITECTURES[content["network"]]))
+        version, network = content["format_version"], content["network"]
+        sizes = content["widths" if version == 1 else "architecture"]
+        if network == "live" and version < 3:
+            sizes |= {"middle_blocks": 0, "context": 0, "composer": 3 * sizes["decoder"] // 2}
+        return ModelFiles(folder, msgspec.convert(sizes, ARCHITECTURES[network]), version)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{description} is missing or damaged ({error}). Restore it, or train again.") from error
 
@@ -104,4 +108,4 @@ def find_task(model: str, task: str) -> TaskFiles:
     found = _read(own if own.is_dir() else SHIPPED / task)
     if not isinstance(found.architecture, TaskUnet) or found.architecture.task != task:
         raise InputError(f"{found.folder} is not a network for {task}. Remove it, or train again.")
-    return TaskFiles(found.folder, found.architecture)
+    return TaskFiles(found.folder, found.architecture, found.format_version)

@@ -33,7 +33,7 @@ def constant(values: Any, like: Tensor) -> Tensor:
     exporting = torch.onnx.is_in_onnx_export()  # a traced tensor must not be kept
     make = _on_device.__wrapped__ if exporting else _on_device
     made = make(array.tobytes(), array.shape, like.device)
-    return made.double() if like.dtype == torch.float64 else made
+    return made.to(like.dtype) if like.dtype in (torch.float16, torch.float64) else made
 
 
 def extend(image: Tensor, by: int = 1) -> Tensor:
@@ -103,14 +103,15 @@ class ZeroSumConv(nn.Conv2d):
 
 
 class ResidualBlock(nn.Module):
-    """Has no biases, so zero goes to zero."""
+    """Has no biases, so zero goes to zero. It starts silent, or training would silence it by killing its ReLUs."""
 
     def __init__(self, width: int, dilation: int = 1) -> None:
         super().__init__()
-        self.first, self.second = conv(width, width, dilation=dilation), conv(width, width)
+        self.first, self.second = conv(width, width, dilation=dilation), silent(conv(width, width))
+        self.relu = nn.ReLU()
 
     def forward(self, features: Tensor) -> Tensor:
-        change: Tensor = self.second(torch.relu(self.first(features)))
+        change: Tensor = self.second(self.relu(self.first(features)))
         return features + change
 
 

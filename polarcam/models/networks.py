@@ -13,6 +13,7 @@ from polarcam.models.files import ModelFiles
 from polarcam.models.graph import Graph
 from polarcam.models.layers import Trunk
 from polarcam.models.live import graphs as live_graphs
+from polarcam.models.live.migration import weights_of_version_3
 from polarcam.models.live.network import LiveNetwork
 from polarcam.models.polarapp import restormer, task_network
 from polarcam.models.polarvsr import graphs as polarvsr_graphs
@@ -34,8 +35,10 @@ def build(architecture: Architecture) -> Any:
 def load(model: ModelFiles) -> Any:
     network = build(model.architecture)
     try:
-        network.load_state_dict(load_file(model.weights))
-    except (OSError, SafetensorError, RuntimeError) as error:
+        weights = load_file(model.weights)
+        is_old = isinstance(network, LiveNetwork) and model.format_version < 3
+        network.load_state_dict(weights_of_version_3(weights) if is_old else weights)
+    except (OSError, SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(f"{model.weights} is missing, damaged, or of another network. Restore it.") from error
     return network.eval()
 

@@ -70,7 +70,7 @@ class Config(Struct, forbid_unknown_fields=True):
     stages: dict[str, StageSettings]
     start_from: str | None = None
     seed: Annotated[int, Meta(ge=0)] = 0
-    optimizer: Literal["muon", "adam"] = "muon"
+    optimizer: Literal["soap", "muon", "adam"] = "muon"
     mixed_precision: bool | Literal["auto"] = "auto"
     validate_every: Count = 500
     workers: Count = 1

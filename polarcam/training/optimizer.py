@@ -1,4 +1,4 @@
-"""Two ways to step: Muon for the hidden convolutions beside AdamW, or Adam as both papers use it."""
+"""Three ways to step: SOAP, Muon for the hidden convolutions beside AdamW, or Adam as both papers use it."""
 
 import math
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from polarcam.core.errors import PolarcamError
+from polarcam.training.soap import Soap
 
 WARM_UP_STEPS = 100
 LAST_ADAM_RATE = 1e-7
@@ -47,6 +48,8 @@ class Optimizer:
     def __init__(self, parameters: list[nn.Parameter], kind: str, peak_rate: float, steps: int) -> None:
         self._parameters, self._kind, self._peak_rate, self._steps = parameters, kind, peak_rate, steps
         self._optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(parameters, betas=(0.9, 0.99))]
+        if kind == "soap":
+            self._optimizers = [Soap(parameters, {})]
         if kind == "muon":
             kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
             others = [weight for weight in parameters if all(weight is not kernel for kernel in kernels)]

@@ -15,13 +15,14 @@ from polarcam.engines.kernels.vectors import (
     load,
     load_six,
     multiply,
+    prefetch,
     spread,
     store,
     store_six,
 )
 
 SIDE, POINTS = 4, 6
-BATCH = 4 * PRODUCT_ROWS  # patches whose spectra stay in the cache together
+BATCH = 2 * PRODUCT_ROWS  # patches whose spectra stay in the cache together
 # The kernel's polynomial at 0, 1, -1, 2, -2 and infinity, with the factors of Lagrange's interpolation.
 _AT_POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 
@@ -86,6 +87,15 @@ def _synthesise(spectra: Floats, start: int, patch: Floats, place: Any, floor: f
 
 
 @compiled
+def _prefetch_share(image: Floats, y: int, x: int, share: int, shares: int) -> None:
+    """Of a line as long as a batch's patches."""
+    length = BATCH * SIDE * image.shape[2] // shares
+    start = (y * image.shape[1] + x) * image.shape[2] + share * length
+    for at in range(start, start + length, LANES):
+        prefetch(image, at)
+
+
+@compiled
 def _convolve(image: Floats, kernels: Floats, step: int, floor: float, added: Any, out: Floats, band: Any) -> None:
     (width, inputs), outputs = image.shape[1:], out.shape[2]
     patch = np.empty(POINTS**2 * LANES, np.float32)
@@ -101,7 +111,15 @@ def _convolve(image: Floats, kernels: Floats, step: int, floor: float, added: An
             places[index, 0], places[index, 1] = top, left
             _analyse(image, top - step, left - step, step, patch, before, index * inputs)
         for point in range(POINTS**2):
+            line, shares = point // POINTS, POINTS * outputs // LANES
             for output in range(0, outputs, LANES):
+                # The transforms would wait for memory, so what they need next comes during the products.
+                y, x, share = places[0, 0] + line * step, places[0, 1], (point * outputs + output) // LANES % shares
+                _prefetch_share(image, y - step, x + BATCH * SIDE, share, shares)
+                if line < SIDE:
+                    _prefetch_share(out, y, x, share, shares)
+                    if len(added):
+                        _prefetch_share(added, y, x, share, shares)
                 for index in range(0, count, PRODUCT_ROWS):
                     source = point * before.shape[1] + index * inputs, inputs
                     target = point * after.shape[1] + index * outputs + output, outputs

@@ -6,34 +6,56 @@ from torch.nn import functional
 
 from polarcam.core.mosaic import TILE, stokes_from_sites
 from polarcam.core.site_filters import site_filters
+from polarcam.models.architectures import Live
 from polarcam.models.layers import ResidualBlock, Trunk, ZeroSumConv, blur, conv, extend, silent
 
 SITES = TILE * TILE
 COMPONENTS = 9  # three colours of S0, S1 and S2
 PATTERNS = 4
+STATES = 32
 DARKEST_LEVEL = 0.01
+
+
+class Context(nn.Module):
+    """What the surroundings are like, whatever their contrast: how sharp, how noisy, how colours go together."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.responses = conv(inputs, width, 1)
+        self.summary = nn.Sequential(conv(width + 1, width, 1, bias=True), nn.ReLU(), silent(conv(width, STATES, 1)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        strengths = blur(self.responses(features).abs(), passes=3)
+        level = strengths.mean(dim=1, keepdim=True) + 0.02
+        summary: Tensor = self.summary(torch.cat([strengths / level - 1, level.log() / 2], dim=1))
+        return summary
 
 
 class EncoderTrunk(Trunk):
     """A two-level U-Net on the detail. The local state only multiplies, so no detail gives no output."""
 
-    def __init__(self, width: int, coarse_width: int) -> None:
+    def __init__(self, widths: Live) -> None:
         super().__init__()
-        self.polarization = nn.Sequential(conv(SITES + 2, 32, 1, bias=True), nn.ReLU())
-        self.gates = nn.ModuleList(silent(conv(32, width, 1, bias=True)) for _ in range(2))
+        width = widths.encoder
+        self.polarization = nn.Sequential(conv(SITES + 2, STATES, 1, bias=True), nn.ReLU())
+        self.gates = nn.ModuleList(silent(conv(STATES, width, 1, bias=True)) for _ in range(2))
         self.early = ResidualBlock(width)
-        self.down = nn.Conv2d(width, coarse_width, 2, stride=2, bias=False)
-        self.coarse = ResidualBlock(coarse_width)
-        self.up = conv(coarse_width, width, 1)
+        self.middle = nn.Sequential(*(ResidualBlock(width) for _ in range(widths.middle_blocks)))
+        self.down = nn.Conv2d(width, widths.coarse, 2, stride=2, bias=False)
+        self.coarse = ResidualBlock(widths.coarse)
+        self.up = silent(conv(widths.coarse, 4 * width, 1))
+        self.context = Context(widths.coarse, widths.context) if widths.context else None
         self.late = ResidualBlock(width)
 
     def run(self, *inputs: Tensor) -> Tensor:
         detail, relative_detail, state = inputs
-        polarization = self.polarization(state)
-        features = self.early(detail * (1 + self.gates[0](polarization)) + relative_detail)
-        coarse = self.up(self.coarse(self.down(features)))
-        features = features + functional.interpolate(coarse, scale_factor=2)
-        refined: Tensor = self.late(features * (1 + self.gates[1](polarization)))
+        state = self.polarization(state)
+        features = self.middle(self.early(detail * (1 + self.gates[0](state)) + relative_detail))
+        coarse = self.coarse(self.down(features))
+        features = features + functional.pixel_shuffle(self.up(coarse), 2)
+        if self.context:
+            state = state + functional.interpolate(self.context(coarse), scale_factor=2)
+        refined: Tensor = self.late(features * (1 + self.gates[1](state)))
         return refined
 
 
@@ -97,15 +119,16 @@ class Encoder(nn.Module):
     base_kernel: Tensor
     exact_kernel: Tensor
 
-    def __init__(self, width: int, coarse_width: int) -> None:
+    def __init__(self, widths: Live) -> None:
         super().__init__()
+        width = widths.encoder
         base = packed_kernel(torch.tensor(site_filters("color")).flatten(0, 2))
         self.register_buffer("base_kernel", base)  # saved, so that a trained model outlives a change of the filters
         exact = torch.tensor(stokes_from_sites("color"), dtype=torch.float32)[..., None, None]
         self.register_buffer("exact_kernel", exact, persistent=False)
         self.detail = ZeroSumConv(SITES, width)
         self.relative_detail = silent(ZeroSumConv(SITES, width))
-        self.trunk = EncoderTrunk(width, coarse_width)
+        self.trunk = EncoderTrunk(widths)
         self.head = Head(width)
 
     @property

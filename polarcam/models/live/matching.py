@@ -26,26 +26,27 @@ def lattice(side: int) -> Points:
     return [(x, y) for y in offsets for x in offsets]
 
 
-def meet(pair: Pair, velocities: Tensor, time: Tensor, points: Points) -> Pair:
-    """Both images carried to `time` along straight paths, read at `points` of each cell.
+def read_at(image: Tensor, shifts: Tensor, points: Points) -> Tensor:
+    """(N, channels, shifts, points, rows * columns): the image at `points` of each cell, moved by each shift.
 
-    `velocities` holds each path's x and y as channels. Each result is (N, channels, paths, points, rows * columns).
+    `shifts` holds each one's x and y as channels.
     """
-    count, _, rows, columns = velocities.shape
-    path_count, channels = int(velocities.shape[1]) // 2, int(pair[0].shape[1])
-    x = torch.arange(columns, dtype=time.dtype, device=time.device).expand(rows, columns)
-    y = torch.arange(rows, dtype=time.dtype, device=time.device)[:, None].expand(rows, columns)
+    count, _, rows, columns = shifts.shape
+    shift_count, channels = int(shifts.shape[1]) // 2, int(image.shape[1])
+    x = torch.arange(columns, dtype=shifts.dtype, device=shifts.device).expand(rows, columns)
+    y = torch.arange(rows, dtype=shifts.dtype, device=shifts.device)[:, None].expand(rows, columns)
     cell = 2 / (torch.stack([x[:1, -1], y[-1:, 0]], dim=1) + 1)  # in grid_sample's units
-    places = (torch.stack([x, y], dim=2) + constant(points, time)[:, None, None] + 0.5) * cell - 1
-    paths = velocities.reshape(-1, 2, rows, columns) * cell.reshape(1, 2, 1, 1)
-    paths = paths.permute(0, 2, 3, 1).reshape(count, path_count, 1, -1)
+    places = (torch.stack([x, y], dim=2) + constant(points, shifts)[:, None, None] + 0.5) * cell - 1
+    moves = shifts.reshape(-1, 2, rows, columns) * cell.reshape(1, 2, 1, 1)
+    moves = moves.permute(0, 2, 3, 1).reshape(count, shift_count, 1, -1)
+    grid = (places.reshape(len(points), -1) + moves).reshape(count, -1, columns, 2)
+    values = functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
+    return values.reshape(count, channels, shift_count, len(points), -1)
 
-    def read(image: Tensor, reach: Tensor) -> Tensor:
-        grid = (places.reshape(len(points), -1) + reach * paths).reshape(count, -1, columns, 2)
-        values = functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
-        return values.reshape(count, channels, path_count, len(points), -1)
 
-    return read(pair[0], -time), read(pair[1], 1 - time)
+def meet(pair: Pair, velocities: Tensor, time: Tensor, points: Points) -> Pair:
+    """Both images carried to `time` along straight paths."""
+    return read_at(pair[0], -time * velocities, points), read_at(pair[1], (1 - time) * velocities, points)
 
 
 def on_grid(values: Tensor, like: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ class LiveNetwork(nn.Module):
     def __init__(self, widths: Live) -> None:
         super().__init__()
         self.guide = Guide()
-        self.encoder = Encoder(widths.encoder, widths.coarse)
+        self.encoder = Encoder(widths)
         self.motion = Motion(widths.motion)
-        self.decoder = Decoder(widths.decoder)
+        self.decoder = Decoder(widths)
         self.upsampler = Upsampler(widths.upsampler)

@@ -19,13 +19,13 @@ def block_weights(path: Tensor) -> Tensor:
 
 
 def render(frames: Pair, steering: Tensor, time: Tensor) -> Tensor:
-    """Takes and gives (N, H, W, colour, 3) Stokes values. The velocities get no gradient: true flow teaches them."""
+    """Takes and gives (N, H, W, colour, 3) Stokes values."""
     planes = [stokes.flatten(3).permute(0, 3, 1, 2) for stokes in frames]
     parts = []
     for path in steering.permute(3, 0, 4, 1, 2).unbind():
         weights = _spread(block_weights(path), BLOCK_PX).chunk(2, dim=1)
         for image, weight, reach in zip(planes, weights, (-time, 1 - time), strict=True):
-            moved = warp(image, _spread(reach * path[:, VELOCITY].detach(), CELL_PX), "bicubic")
+            moved = warp(image, _spread(reach * path[:, VELOCITY], CELL_PX), "bicubic")
             s0, s1, s2 = (weight * moved).unflatten(1, (-1, 3)).unbind(2)
             turn = -reach * path[:, TURN : TURN + 1]
             cos, sin = _spread(turn.cos(), CELL_PX), _spread(turn.sin(), CELL_PX)

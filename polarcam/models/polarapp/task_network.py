@@ -19,12 +19,12 @@ class ContextBlock(nn.Module):
 
     def __init__(self, width: int, dilation: int = 1) -> None:
         super().__init__()
-        self.first, self.second = conv(width, width, bias=True, dilation=dilation), conv(width, width)
-        self.context = conv(width, width, 1)
+        self.first, self.second = conv(width, width, bias=True, dilation=dilation), silent(conv(width, width))
+        self.context, self.relu = conv(width, width, 1), nn.ReLU()
 
     def forward(self, features: Tensor) -> Tensor:
         context = self.context(features.relu().mean(dim=(2, 3), keepdim=True))
-        change: Tensor = self.second((self.first(features) + context).relu())
+        change: Tensor = self.second(self.relu(self.first(features) + context))
         return features + change
 
 

@@ -12,12 +12,7 @@ def activated(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 def residual_blocks(width: int, count: int) -> list[nn.Module]:
-    """Each starts near the identity, so that forty in a row can train."""
-    blocks: list[nn.Module] = []
-    for _ in range(count):
-        blocks.append(block := ResidualBlock(width))
-        block.second.weight.data *= 0.1
-    return blocks
+    return [ResidualBlock(width) for _ in range(count)]
 
 
 def encoder(inputs: int, width: int, blocks: int) -> PlainTrunk:

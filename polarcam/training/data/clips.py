@@ -85,6 +85,13 @@ def color_texture(bank: Floats, random: np.random.Generator) -> Floats:
     return np.ascontiguousarray(np.moveaxis(random_view(bank, bank.shape[1], random), 2, 0))
 
 
+def as_reconstructed(frame: Floats, strength: float, random: np.random.Generator) -> Floats:
+    """A (side, side, 1, 3) frame with errors where it has detail. They differ between frames, so a blend has less."""
+    s0 = np.ascontiguousarray(frame[..., 0, 0])
+    detail = cv2.blur(np.abs(s0 - cv2.blur(s0, (3, 3))), (3, 3))
+    return frame + (strength * detail)[..., None, None] * (random.random(frame.shape, np.float32) - 0.5)
+
+
 def _random_layer(texture: Floats, side: int, pace: float, random: np.random.Generator, *, backdrop: bool) -> Layer:
     def sometimes(chance: float, spread: float) -> float:
         return random.normal(0, spread) if random.random() < chance else 0.0

@@ -82,7 +82,7 @@ class ScenePainter:
         if kind < 0.45 and textures.photos:
             return textures.photo(shape)[..., random.permutation(3)] * np.sqrt(self._color())
         albedo = self._color()
-        if kind > 0.78:
+        if kind > 0.72:
             other = self._color() if random.random() < 0.5 else albedo * random.uniform(0.1, 0.9)
             albedo = albedo + textures.pattern(shape)[..., None] * (other - albedo)
         grain = self._roughness * random.random() * textures.rough(shape)[..., None]

@@ -48,11 +48,23 @@ def _power_law_noise(random: np.random.Generator, slope: float) -> Floats:
     return ((field - field.mean()) / field.std()).astype(np.float32)
 
 
+def _printed_page(random: np.random.Generator) -> Floats:
+    page, baseline = np.zeros((2 * NOISE_SIDE, 2 * NOISE_SIDE), np.uint8), 0
+    while baseline < len(page):
+        size = log_uniform(random, 0.5, 2.5)
+        baseline += int(size * random.uniform(28, 45))
+        line = "".join(map(chr, random.integers(28, 123, 200).clip(32)))
+        stroke = int(1 + size * random.uniform(0, 3))
+        cv2.putText(page, line, (0, baseline), int(random.integers(5)), size, (255,), stroke, cv2.LINE_AA)
+    return page.astype(np.float32) / 255
+
+
 class Textures:
     def __init__(self, photos: list[Floats], random: np.random.Generator) -> None:
         self.photos = photos
         self._random = random
         self._noises = [_power_law_noise(random, slope) for slope in NOISE_SLOPES]
+        self._page = _printed_page(random)
 
     def _patch(self, image: Floats, shape: Shape, zoom: float, stretch: float = 1) -> Floats:
         angle = self._random.uniform(0, 2 * np.pi)
@@ -74,8 +86,10 @@ class Textures:
         return self._patch(noise, shape, self._random.uniform(1, 3), stretch)
 
     def pattern(self, shape: Shape) -> Floats:
-        """Stripes, weave or print-like marks, in [0, 1]."""
+        """Stripes, weave, print or print-like marks, in [0, 1]."""
         random = self._random
+        if random.random() < 0.3:
+            return self._patch(self._page, shape, log_uniform(random, 0.6, 2))
         if random.random() < 0.5:
             field = cv2.GaussianBlur(self.rough(shape), (0, 0), random.uniform(1, 4))
             field = (field - field.mean()) / (field.std() + 1e-6) - random.uniform(-1, 1)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from polarcam.core.steering import BLOCK_PX, CELL_PX, VELOCITY
-from polarcam.models.layers import blur, gradients, halve
+from polarcam.models.layers import blur, gradients, halve, pixel_centres
 from polarcam.models.live.rendering import block_weights
 from polarcam.models.polarvsr.initialization import DARKEST_S0
 
@@ -21,7 +21,7 @@ class Emphasis(NamedTuple):
     aop: float
 
 
-STILL = Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=2.5)
+STILL = Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=6)
 
 
 def _log_mean_square(error: Tensor, floor: float) -> Tensor:
@@ -73,6 +73,13 @@ def with_importance(velocities: Tensor, s0: Tensor) -> Tensor:
     texture = blur(torch.hypot(*gradients(halve(s0))), passes=2) + 1e-4
     weight = (texture / texture.mean(dim=(2, 3), keepdim=True)).clamp(max=4)
     return torch.cat([velocities[..., ::BLOCK_PX, ::BLOCK_PX], 0.4 + 0.6 * weight], dim=1)
+
+
+def in_either_frame(velocities: Tensor, time: Tensor) -> Tensor:
+    """(N, H, W): whether a pixel with these true (N, 2, H, W) velocities lies within the first frame or the second."""
+    places, steps = pixel_centres(velocities), velocities * velocities.new_tensor([2, -2])[:, None, None]
+    before, after = (places + reach * steps / velocities.shape[3] for reach in (-time, 1 - time))
+    return torch.minimum(before.abs().amax(dim=1), after.abs().amax(dim=1)) < 1
 
 
 def flow_loss(estimate: Tensor, truth: Tensor, cell_px: int) -> Tensor:

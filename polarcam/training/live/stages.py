@@ -23,13 +23,16 @@ from polarcam.models.live.rendering import render
 from polarcam.models.live.upsampler import magnify
 from polarcam.training.config import Config, checked
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
+from polarcam.training.data.clips import as_reconstructed
 from polarcam.training.data.degradation import shrunk
 from polarcam.training.data.footage import Footage, pick
 from polarcam.training.data.splits import footage_splits
+from polarcam.training.dormancy import kept_awake
 from polarcam.training.live.losses import (
     STILL,
     Emphasis,
     flow_loss,
+    in_either_frame,
     path_loss,
     shading_loss,
     stokes_loss,
@@ -60,9 +63,12 @@ class LiveCourse:
         self._live, self._widths = live_network(config)
         self.network: torch.nn.Module = self._live
         self.stages = {
-            "still": Stage(("encoder",), self._draw_stills, self._judge_stills),
-            "video": Stage(("motion", "decoder"), self._draw_clips, self._judge_clips),
-            "upsample": Stage(("upsampler",), self._draw_shrunk, self._judge_enlarged, needs=("still",)),
+            name: kept_awake(stage, self._live)
+            for name, stage in (
+                ("still", Stage(("encoder",), self._draw_stills, self._judge_stills)),
+                ("video", Stage(("motion", "decoder"), self._draw_clips, self._judge_clips)),
+                ("upsample", Stage(("upsampler",), self._draw_shrunk, self._judge_enlarged, needs=("still",))),
+            )
         }
 
     def data(self) -> tuple[list[Footage], list[Footage]]:
@@ -88,11 +94,13 @@ class LiveCourse:
         exposures = np.exp(random.normal(0, 0.15, (len(chosen), 2, 1, 1, 1, 1)) * (random.random() < 0.15))
         tints = (exposures * random.uniform(0.6, 1.3, (len(chosen), 1, 1, 1, 3, 1))).astype(np.float32)
         mosaics = [each.sensed(clip[:2] * tint, random) for each, clip, tint in zip(chosen, frames, tints, strict=True)]
+        for clip, strength in zip(frames, random.uniform(0, 2.5, len(frames)).tolist(), strict=True):
+            clip[:2] = [as_reconstructed(frame, strength, random) for frame in clip[:2]]
         parts = {"mosaics": mosaics, "frames": frames, "velocities": velocities, "time": times}
         return {name: np.array(part, np.float32) for name, part in parts.items()}
 
     def _judge_clips(self, batch: Batch, _: int) -> Outcome:
-        """Warps true frames, so that this stage needs no trained encoder. Motion is read from noisy mosaics."""
+        """Warps nearly true frames, so that this stage needs no trained encoder. Motion is read from noisy mosaics."""
         network, frames, time = self._live, batch["frames"], batch["time"].reshape(-1, 1, 1, 1)
         lumas, polarizations = zip(*(network.guide(packed(raw)) for raw in batch["mosaics"].unbind(1)), strict=True)
         estimates = network.motion(*lumas)
@@ -105,10 +113,9 @@ class LiveCourse:
             flow = flow + flow_loss(estimate, between, CELL_PX) / 2
         for cell_px, estimate in estimates[:-1]:
             flow = flow + flow_loss(estimate, torch.cat(ends), cell_px) * CELL_PX / cell_px / 2
-        # The picture is judged on the middle of the crop, which mostly has both frames to draw on.
-        rim = frames.shape[2] // 12
-        inner, picture = np.s_[:, rim:-rim, rim:-rim], render((frames[:, 0], frames[:, 1]), steering, time)
-        stokes = stokes_loss(picture[inner], frames[:, 2][inner], Emphasis(s0=1, polarization=0.3, dolp=1, aop=0))
+        picture = render((frames[:, 0], frames[:, 1]), steering, time)
+        judged = torch.where(in_either_frame(velocities[2], time)[..., None, None], picture, frames[:, 2])
+        stokes = stokes_loss(judged, frames[:, 2], Emphasis(s0=1, polarization=0.3, dolp=1, aop=0))
         return Outcome({"stokes": stokes, "flow": 0.05 * flow}, picture, frames[:, 2])
 
     def _draw_shrunk(self, sources: Sequence[Footage], random: np.random.Generator) -> Arrays:

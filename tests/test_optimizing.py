@@ -1,0 +1,68 @@
+"""The optimizer, and the guard against ReLUs that never fire."""
+
+import numpy as np
+import pytest
+import torch
+from support import synthetic_frames
+
+from polarcam.engines.engine import normalized
+from polarcam.models import networks
+from polarcam.models.files import find_model
+from polarcam.models.layers import ResidualBlock
+from polarcam.training.course import Outcome, Stage
+from polarcam.training.dormancy import kept_awake, watching_relus
+from polarcam.training.live.losses import in_either_frame
+from polarcam.training.live.stages import packed
+from polarcam.training.optimizer import Optimizer
+
+
+def minimized(loss, parameters, kind, steps):
+    optimizer = Optimizer(list(parameters), kind, 0.02, steps)
+    for step in range(steps):
+        optimizer.step(loss(), step)
+    return loss().item()
+
+
+def test_soap_fits_correlated_inputs_better_than_adam():
+    def error_after(kind):
+        torch.manual_seed(0)
+        images = torch.randn(4, 1, 12, 12) + 0.05 * torch.randn(4, 6, 12, 12)
+        wanted, layer = torch.nn.Conv2d(6, 4, 3)(images).detach(), torch.nn.Conv2d(6, 4, 3)
+        return minimized(lambda: (layer(images) - wanted).square().mean(), layer.parameters(), kind, 150)
+
+    assert error_after("soap") < 0.5 * error_after("adam")
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_block_that_has_died_wakes_only_with_the_guard(guarded):
+    torch.manual_seed(0)
+    network, images = torch.nn.ModuleDict({"block": ResidualBlock(4)}), torch.randn(2, 4, 16, 16) + 1
+    network.block.first.weight.data -= 0.1
+
+    def judge(*_):
+        return Outcome({"error": (network.block(images) - images.abs()).square().mean()}, images, images)
+
+    stage = Stage(("block",), None, judge)
+    stage = kept_awake(stage, network) if guarded else stage
+    minimized(lambda: sum(stage.judge({}, 0).losses.values()), network.parameters(), "soap", 200)
+    assert bool((network.block.first(images) > 0).float().mean(dim=(0, 2, 3)).min() > 0.1) == guarded
+
+
+@torch.no_grad()
+def test_no_layer_of_the_shipped_network_is_dead():
+    live, at = networks.load(find_model("live")), torch.arange(8.0)
+    frames = synthetic_frames(2, fps=3)[1]
+    mosaics = packed(torch.from_numpy(np.stack([normalized(raw.mosaic, raw.layout) for raw in frames])))
+    with watching_relus(live) as negativities:
+        live.upsampler(live.encoder(mosaics), at, at, torch.tensor([0.5]))
+        lumas, polarizations = (each.chunk(2) for each in live.guide(mosaics))
+        live.decoder(lumas, polarizations, live.motion(*lumas)[-1][1], torch.full((1, 1, 1, 1), 0.5))
+    assert len(negativities) > 40
+    assert min((each < 0.999).float().mean() for each in negativities) > 0.5
+
+
+def test_pixels_that_neither_frame_shows_are_not_judged():
+    velocities = torch.tensor([8.0, 4.0])[None, :, None, None].expand(1, 2, 32, 32)
+    unseen = torch.zeros(32, 32, dtype=torch.bool)
+    unseen[-2:, :4] = unseen[:2, -4:] = True
+    assert torch.equal(in_either_frame(velocities, torch.full((1, 1, 1, 1), 0.5))[0], ~unseen)
