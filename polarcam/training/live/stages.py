@@ -116,7 +116,7 @@ class LiveCourse:
         picture = render((frames[:, 0], frames[:, 1]), steering, time)
         judged = torch.where(in_either_frame(velocities[2], time)[..., None, None], picture, frames[:, 2])
         stokes = stokes_loss(judged, frames[:, 2], Emphasis(s0=1, polarization=0.3, dolp=1, aop=0))
-        return Outcome({"stokes": stokes, "flow": 0.05 * flow}, picture, frames[:, 2])
+        return Outcome({"stokes": stokes, "flow": 0.02 * flow}, picture, frames[:, 2])
 
     def _draw_shrunk(self, sources: Sequence[Footage], random: np.random.Generator) -> Arrays:
         sensor_side = round(self._config.stages["upsample"].crop / LARGEST_SCALE)
