@@ -146,6 +146,13 @@ def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, mix
     assert weights(tmp_path / "whole", "still")["encoder.head.added.weight"].any()
 
 
+def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
+    checkpoint = Checkpoint(tmp_path, "still")
+    checkpoint.save(dict(torch.nn.Linear(2, 2).named_parameters()), {}, 1, {})
+    with pytest.raises(InputError, match="another release"):
+        checkpoint.load(torch.nn.Linear(2, 3))
+
+
 def test_live_trains_on_photographs_and_recordings_together(cli, config, tmp_path, recording, unexported):
     (tmp_path / "photos").mkdir()
     cv2.imwrite(str(tmp_path / "photos" / "a.jpg"), np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8))

@@ -52,7 +52,10 @@ class Checkpoint:
     def load(self, network: nn.Module) -> dict[str, Tensor]:
         """Puts the stage's weights into the network, and returns its optimizer's state."""
         saved = load(self.path.read_bytes())  # Windows would not replace a file that is still mapped
-        network.load_state_dict(saved, strict=False)
+        try:
+            network.load_state_dict(saved, strict=False)
+        except RuntimeError as error:
+            raise InputError(f"{self.path} is of another release's network. Train in a new folder.") from error
         return {key.removeprefix(OPTIMIZER_PREFIX): saved[key] for key in saved if key.startswith(OPTIMIZER_PREFIX)}
 
     def save(self, weights: dict[str, nn.Parameter], state: dict[str, Tensor], step: int, recipe: object) -> None:
