@@ -49,7 +49,7 @@ SENSOR = FlawedSensor()
 
 @pytest.fixture(scope="module")
 def calibration():
-    return calibrated(SENSOR)
+    return calibrated(SENSOR, 64)  # as many frames as the dialog takes
 
 
 @pytest.mark.parametrize(("kind", "bits"), [("color", 8), ("color", 12), ("mono", 12)])

@@ -48,7 +48,7 @@ class Evidence(NamedTuple):
     """Of the own path, by Lucas-Kanade."""
     mismatch: Tensor
     """Of each path's blocks, between the two frames."""
-    rematch: Tensor
+    rematches: list[Tensor]
     """For each frame and path: the mismatch of what the path shows there, if that moved as the other path does."""
     apart: Tensor
     """0 where the two paths are the same, and 1 where they are distinct."""
@@ -85,28 +85,28 @@ def _block_derivatives(blocks: Tensor) -> tuple[Tensor, ...]:
     return functional.conv2d(blocks, constant(kernels[..., None, None], blocks)).chunk(3, dim=1)
 
 
-def with_rival(velocity: Tensor) -> Tensor:
-    return torch.cat([velocity, _rival(velocity)], dim=1)
+def with_rival(velocity: Tensor) -> Pair:
+    return velocity, _rival(velocity)
 
 
-def gather_evidence(lumas: Pair, states: Pair, paths: Tensor, time: Tensor) -> Evidence:
-    velocity, rival = paths.chunk(2, dim=1)
-    swapped = torch.cat([rival, velocity], dim=1)
-    # Where each frame is read for the picture, then where the other path takes the other frame's reading.
-    back, ahead = -time * paths, (1 - time) * paths
-    (first, first_again), (second, second_again) = (
-        on_grid(read_at(luma, torch.cat(shifts, dim=1), BLOCK_CENTRES), velocity).chunk(2, dim=1)
-        for luma, shifts in zip(lumas, ((back, ahead - swapped), (ahead, back + swapped)), strict=True)
-    )
+def gather_evidence(lumas: Pair, states: Pair, paths: Pair, time: Tensor) -> Evidence:
+    def blocks(frame: int, shifts: Tensor) -> Tensor:
+        return on_grid(read_at(lumas[frame], shifts, BLOCK_CENTRES), velocity)
+
+    velocity, rival = paths
+    both, swapped = torch.cat(paths, dim=1), torch.cat(paths[::-1], dim=1)
+    back, ahead = -time * both, (1 - time) * both
+    first, second = blocks(0, back), blocks(1, ahead)
     difference, picture = second - first, (first + second) / 2
     (dx, dy, _), dt = _block_derivatives(picture[:, :BLOCKS]), _block_derivatives(difference[:, :BLOCKS])[2]
     terms = dx * dx, dx * dy, dy * dy, dx * dt, dy * dt, dt * dt
     products = blur(torch.cat([term.mean(dim=1, keepdim=True) for term in terms], dim=1)).chunk(6, dim=1)
     update = lucas_kanade(products, 1 / SIDE)
     energy = products[0] + products[2] + products[5] + NOISE_FLOOR**2
-    mismatch, rematch = (
+    # Apart, since TensorRT fails to build a concatenation that is split again here.
+    mismatch, *rematches = (
         (each.abs() / energy.sqrt() + 0.05).sqrt()
-        for each in (difference, torch.cat([second_again - first, first_again - second], dim=1))
+        for each in (difference, blocks(1, back + swapped) - first, blocks(0, ahead - swapped) - second)
     )
     shape = compressed((picture - picture.mean(dim=1, keepdim=True)) / energy.sqrt()) / 2
 
@@ -115,7 +115,7 @@ def gather_evidence(lumas: Pair, states: Pair, paths: Tensor, time: Tensor) -> E
     features += [compressed(torch.cat([divergence, curl], dim=1)), energy.log() / 4 + 2]
     features.append((2 * time - 1).expand_as(energy))
     changes, in_view = [], []
-    for path in (velocity, rival):
+    for path in paths:
         before, after = (on_grid(side, path) for side in meet(states, path, time, CENTRE))
         changes.append(_doubled_aop_change(before[:, :2], after[:, :2]))
         in_view.append((after[:, 5:] + 0.02) / (before[:, 5:] + 0.02))
@@ -124,7 +124,7 @@ def gather_evidence(lumas: Pair, states: Pair, paths: Tensor, time: Tensor) -> E
             # A frame whose own flow disagrees with the path shows something else there: an occlusion.
             features += [compressed(side[:, 3:5] - path), side[:, 5:], _length(side[:, :2]).sqrt()]
     apart = (CELL_PX * _length(rival - velocity) / DISTINCT_PATHS_PX - 1).clip(0, 1)
-    return Evidence(torch.cat([*features, rematch], dim=1), update, mismatch, rematch, apart, changes, in_view, curl)
+    return Evidence(torch.cat(features + rematches, dim=1), update, mismatch, rematches, apart, changes, in_view, curl)
 
 
 class Composer(PlainTrunk):
@@ -137,16 +137,16 @@ class Composer(PlainTrunk):
             silent(conv(width, 3 * BLOCKS + sum(CONTROLS), 1, bias=True)),
         )
 
-    def steering(self, paths: Tensor, seen: Evidence, time: Tensor) -> Tensor:
+    def steering(self, paths: Pair, seen: Evidence, time: Tensor) -> Tensor:
         cover, visibility, *controls = self(seen.features).split([BLOCKS, 2 * BLOCKS, *CONTROLS], dim=1)
         by_match, common_cover, common_visibility, trust, measured, implied, to_cover, to_visibility = controls
-        rematches = seen.rematch.chunk(4, dim=1)
+        rematches = [each[:, start : start + BLOCKS] for each in seen.rematches for start in (0, BLOCKS)]
         own_is_worse = seen.mismatch[:, :BLOCKS] - seen.mismatch[:, BLOCKS:]
         cover = 2 * (cover + common_cover) + (1 + 2 * by_match) * own_is_worse
         for amount, rematch in zip(to_cover.chunk(4, dim=1), rematches, strict=True):
             cover = cover + amount * rematch
         cover = seen.apart * (cover - 2).sigmoid()
-        velocity, rival = paths.chunk(2, dim=1)
+        velocity, rival = paths
         velocity = velocity + (2 * trust).sigmoid() * seen.update
 
         fields = []
