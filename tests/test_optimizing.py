@@ -42,8 +42,7 @@ def test_a_block_that_has_died_wakes_only_with_the_guard(guarded):
     def judge(*_):
         return Outcome({"error": (network.block(images) - images.abs()).square().mean()}, images, images)
 
-    stage = Stage(("block",), None, judge)
-    stage = kept_awake(stage, network) if guarded else stage
+    stage = kept_awake(Stage(("block",), None, judge, dormancy=0.3 * guarded), network)
     minimized(lambda: sum(stage.judge({}, 0).losses.values()), network.parameters(), "soap", 200)
     assert bool((network.block.first(images) > 0).float().mean(dim=(0, 2, 3)).min() > 0.1) == guarded
 

@@ -149,7 +149,7 @@ def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, mix
 def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
     checkpoint = Checkpoint(tmp_path, "still")
     checkpoint.save(dict(torch.nn.Linear(2, 2).named_parameters()), {}, 1, {})
-    with pytest.raises(InputError, match="another release"):
+    with pytest.raises(InputError, match="other sizes"):
         checkpoint.load(torch.nn.Linear(2, 3))
 
 

@@ -55,7 +55,7 @@ class Checkpoint:
         try:
             network.load_state_dict(saved, strict=False)
         except RuntimeError as error:
-            raise InputError(f"{self.path} is of another release's network. Train in a new folder.") from error
+            raise InputError(f"{self.path} is of a network of other sizes. Train in a new folder.") from error
         return {key.removeprefix(OPTIMIZER_PREFIX): saved[key] for key in saved if key.startswith(OPTIMIZER_PREFIX)}
 
     def save(self, weights: dict[str, nn.Parameter], state: dict[str, Tensor], step: int, recipe: object) -> None:

@@ -33,6 +33,8 @@ class Stage:
     """At a step of the stage, or at VALIDATING."""
     needs: tuple[str, ...] = ()
     """The stages whose weights it starts from."""
+    dormancy: float = 0
+    """The weight of a loss on channels that never fire. It must grow with the stage's other losses."""
 
 
 VALIDATING = -1

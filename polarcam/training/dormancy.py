@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from polarcam.training.course import Batch, Outcome, Stage
 
 DORMANT_ABOVE = 0.75
-WEIGHT = 0.3
 
 
 def _negativity(values: Tensor) -> Tensor:
@@ -36,6 +35,6 @@ def kept_awake(stage: Stage, network: nn.Module) -> Stage:
         with watching_relus(*map(network.get_submodule, stage.parts)) as negativities:
             outcome = stage.judge(batch, step)
         dormancy = torch.stack([(each - DORMANT_ABOVE).relu().square().mean() for each in negativities]).sum()
-        return replace(outcome, losses=outcome.losses | {"dormancy": WEIGHT * dormancy})
+        return replace(outcome, losses=outcome.losses | {"dormancy": stage.dormancy * dormancy})
 
-    return replace(stage, judge=judge)
+    return replace(stage, judge=judge) if stage.dormancy else stage

@@ -18,6 +18,7 @@ from polarcam.training.board import Board
 from polarcam.training.checkpoints import Checkpoint
 from polarcam.training.config import Config
 from polarcam.training.course import VALIDATING, Arrays, Batch, Course, Outcome, Stage
+from polarcam.training.dormancy import kept_awake
 from polarcam.training.optimizer import Optimizer
 
 CHECKPOINT_PERIOD_S = 30
@@ -76,7 +77,8 @@ def _place(course: Course, config: Config) -> str:
 
 
 def train_stage(course: Course, name: str, config: Config, data: tuple[Any, Any], folder: Path) -> None:
-    stage, settings, checkpoint = course.stages[name], config.stages[name], Checkpoint(folder, name)
+    stage = kept_awake(course.stages[name], course.network)
+    settings, checkpoint = config.stages[name], Checkpoint(folder, name)
     device, leading, recipe = _place(course, config), rank() == 0, recipe_of(config, name)
     weights = course.network.named_parameters()
     trained = {key: weight for key, weight in weights if key.split(".")[0] in stage.parts and weight.requires_grad}

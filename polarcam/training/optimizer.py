@@ -44,16 +44,20 @@ def _average_over_processes(gradients: list[Tensor]) -> None:
         gradient.copy_(total.view(gradient.shape) / distributed.get_world_size())
 
 
+def _optimizers(parameters: list[nn.Parameter], kind: str) -> list[torch.optim.Optimizer]:
+    if kind == "soap":
+        return [Soap(parameters, {})]
+    if kind == "adam":
+        return [torch.optim.Adam(parameters, betas=(0.9, 0.99))]
+    kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
+    others = [weight for weight in parameters if all(weight is not kernel for kernel in kernels)]
+    return [Muon(kernels, {}), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01)]
+
+
 class Optimizer:
     def __init__(self, parameters: list[nn.Parameter], kind: str, peak_rate: float, steps: int) -> None:
         self._parameters, self._kind, self._peak_rate, self._steps = parameters, kind, peak_rate, steps
-        self._optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(parameters, betas=(0.9, 0.99))]
-        if kind == "soap":
-            self._optimizers = [Soap(parameters, {})]
-        if kind == "muon":
-            kernels = [weight for weight in parameters if weight.dim() == 4 and weight.shape[-1] > 1]
-            others = [weight for weight in parameters if all(weight is not kernel for kernel in kernels)]
-            self._optimizers = [Muon(kernels, {}), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01)]
+        self._optimizers = _optimizers(parameters, kind)
 
     def rate(self, step: int) -> float:
         if self._kind == "adam":

@@ -3,11 +3,13 @@
 import numpy as np
 
 from polarcam.core import mosaic, stokes
+from polarcam.core.resampling import resized
 from polarcam.core.sensor_noise import add_noise
 from polarcam.core.stokes import Floats
 from polarcam.training.data.textures import log_uniform
 
 HIGHEST_GAIN_DB = 26
+HALVED_SHARE = 0.25  # of views, whose detail is then as fine as the sharpest lens gives
 # A sensor's colour filters overlap, so its colours are paler than a photograph's.
 CROSSTALK = np.array([[0.5, 0.3, 0.1], [0.35, 0.4, 0.4], [0.15, 0.3, 0.5]])
 _HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
@@ -23,8 +25,9 @@ def random_view(bank: Floats, side: int, random: np.random.Generator) -> Floats:
 
     Flips leave S2 alone: the AoP is turned at random anyway, so it carries no geometry.
     """
-    top, left = random.integers(0, bank.shape[1] - side + 1, 2)
-    view = bank[random.integers(len(bank)), top : top + side, left : left + side].reshape(side, side, 9)
+    cut = 2 * side if random.random() < HALVED_SHARE and 2 * side <= bank.shape[1] else side
+    top, left = random.integers(0, bank.shape[1] - cut + 1, 2)
+    view = resized(unbanked(bank[random.integers(len(bank)), top : top + cut, left : left + cut]), (side, side))
     view = view[:: random.choice([-1, 1]), :: random.choice([-1, 1])]
     view = view.swapaxes(0, 1) if random.random() < 0.5 else view
 
@@ -37,7 +40,7 @@ def random_view(bank: Floats, side: int, random: np.random.Generator) -> Floats:
     colors = ((1 - leak) * np.eye(3) + leak * CROSSTALK) @ colors
     weakening = 1 if random.random() < 0.6 else log_uniform(random, 0.1, 1)
     turn = stokes.turned(np.diag([1, weakening, weakening * random.choice([-1, 1])]), random.uniform(0, np.pi))
-    relit: Floats = unbanked(view).reshape(-1, 9) @ np.kron(colors, turn).astype(np.float32)
+    relit: Floats = view.reshape(-1, 9) @ np.kron(colors, turn).astype(np.float32)
     return _with_finer_polarization(relit.reshape(side, side, 3, 3), random)
 
 

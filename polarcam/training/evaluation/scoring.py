@@ -20,26 +20,18 @@ class Subject:
 
     def __init__(self, model: str, backend: str) -> None:
         self.model, self.backend = model, backend
-        self._engines: dict[float, Engine] = {}
+        self._engines: Kept[Job, Engine] = Kept(lambda jobs: len({job.scale for job in jobs}) < len(jobs))
         self._estimators: Kept[object, Estimator] = Kept(lambda kept: len(kept) > 1)
 
     def engine(self, job: Job) -> Engine:
-        if job.scale in self._engines and self._engines[job.scale].job != job:
-            self._close_engines()
-        if job.scale not in self._engines:
-            self._engines[job.scale] = open_engine(self.model, self.backend, job)
-        return self._engines[job.scale]
+        return self._engines.get(job, lambda: open_engine(self.model, self.backend, job))
 
     def estimate(self, task: TaskFiles, stokes: Floats) -> Floats:
         opening = task, self.backend, task.working_shape(stokes.shape)
         return self._estimators.get(opening, lambda: open_estimator(*opening))(stokes)
 
-    def _close_engines(self) -> None:
-        while self._engines:
-            self._engines.popitem()[1].close()
-
     def close(self) -> None:
-        self._close_engines()
+        self._engines.close()
         self._estimators.close()
 
 

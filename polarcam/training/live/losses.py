@@ -11,7 +11,7 @@ from polarcam.models.layers import blur, gradients, halve, pixel_centres
 from polarcam.models.live.rendering import block_weights
 from polarcam.models.polarvsr.initialization import DARKEST_S0
 
-FAINTEST_DOLP = 0.004
+FAINTEST_DOLP = 0.003
 
 
 class Emphasis(NamedTuple):
@@ -21,7 +21,7 @@ class Emphasis(NamedTuple):
     aop: float
 
 
-STILL = Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=6)
+STILL = Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=8)
 
 
 def _log_mean_square(error: Tensor, floor: float) -> Tensor:

@@ -1,6 +1,7 @@
 """The three parts of `live` that train on their own, each with its batch and its loss."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,6 @@ from polarcam.training.data.clips import as_reconstructed
 from polarcam.training.data.degradation import shrunk
 from polarcam.training.data.footage import Footage, pick
 from polarcam.training.data.splits import footage_splits
-from polarcam.training.dormancy import kept_awake
 from polarcam.training.live.losses import (
     STILL,
     Emphasis,
@@ -62,13 +62,11 @@ class LiveCourse:
         self._config = config
         self._live, self._widths = live_network(config)
         self.network: torch.nn.Module = self._live
+        stage = partial(Stage, dormancy=0.3)
         self.stages = {
-            name: kept_awake(stage, self._live)
-            for name, stage in (
-                ("still", Stage(("encoder",), self._draw_stills, self._judge_stills)),
-                ("video", Stage(("motion", "decoder"), self._draw_clips, self._judge_clips)),
-                ("upsample", Stage(("upsampler",), self._draw_shrunk, self._judge_enlarged, needs=("still",))),
-            )
+            "still": stage(("encoder",), self._draw_stills, self._judge_stills),
+            "video": stage(("motion", "decoder"), self._draw_clips, self._judge_clips),
+            "upsample": stage(("upsampler",), self._draw_shrunk, self._judge_enlarged, needs=("still",)),
         }
 
     def data(self) -> tuple[list[Footage], list[Footage]]:

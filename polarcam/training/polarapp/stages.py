@@ -21,7 +21,6 @@ from polarcam.training.config import Config, checked
 from polarcam.training.course import VALIDATING, Arrays, Batch, Outcome, Stage
 from polarcam.training.data.labelled import LabelledScenes
 from polarcam.training.data.splits import labelled_splits
-from polarcam.training.dormancy import kept_awake
 from polarcam.training.polarapp.alignment import FeatureTransforms, Weights, meta_loss, tapped
 from polarcam.training.polarapp.equivariance import equivariance_loss
 from polarcam.training.polarapp.losses import TASK_LOSSES, demosaicking_loss
@@ -75,7 +74,7 @@ class PolarAppCourse:
         )
         self._joint, self._final, self._transforms = Cascade(moving, task), Cascade(demosaicker, task), transforms
         self.stages = {
-            "warm_up": kept_awake(Stage(("task",), partial(self._draw, "warm_up"), self._warm_up), self.network),
+            "warm_up": Stage(("task",), partial(self._draw, "warm_up"), self._warm_up, dormancy=0.3 * config.loss.task),
             "joint": Stage(
                 ("demosaicker", "task", "transforms"), partial(self._draw, "joint"), self._round, ("warm_up",)
             ),
