@@ -12,7 +12,7 @@ from polarcam.core.errors import InputError, PolarcamError
 
 log = logging.getLogger("polarcam")
 
-INTERRUPTED = 130
+INTERRUPTED, BROKEN_PIPE = 130, 141
 
 
 def main(words: list[str] | None = None) -> int:
@@ -29,6 +29,8 @@ def main(words: list[str] | None = None) -> int:
     except PolarcamError as error:
         print(f"polarcam: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:  # as after `| head`: the reader has what it wanted
+        return BROKEN_PIPE
     except OSError as error:
         print(f"polarcam: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
         return 1
