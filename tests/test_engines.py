@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from polarcam.core import mosaic, stokes
 from polarcam.engines import cpu
 from polarcam.engines.agreement import disagreement
 from polarcam.engines.engine import Job
+from polarcam.engines.kernels.cells import read_cells
 from polarcam.engines.network import NetworkEngine
 from polarcam.engines.selection import open_engine
 from polarcam.models.files import find_model
@@ -69,10 +71,21 @@ def test_back_ends_agree_with_pytorch(gpu, backend):
 
 def test_a_cpu_without_bfloat16_agrees_too(monkeypatch):
     monkeypatch.setattr(cpu.openvino.Core, "get_property", lambda *_: ["FP32"])
-    monkeypatch.setattr("polarcam.engines.cpu_graph.FEWEST_WINOGRAD_VALUES", 4000)
+    monkeypatch.setattr("polarcam.engines.cpu_rewrites.FEWEST_KERNEL_VALUES", 4000)
     monkeypatch.setattr(cpu, "MOST_KEPT_VALUES", 0)
+    monkeypatch.setattr("polarcam.engines.cpu_rewrites.read_cells", reader := Mock(wraps=read_cells))
     engine = NetworkEngine("live", cpu.CpuRunner(find_model("live")), ODD_JOB)
     assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
+    assert reader.called, "the graphs' sampling is no longer recognised"
+
+
+@pytest.mark.parametrize("model", ["linear", "live"])
+def test_changing_a_frame_does_not_reach_those_interpolated_from_it(model):
+    raws = synthetic_frames(2, (64, 64), fps=6)[1]
+    untouched = [frame.stokes for frame in polarcam.stream(raws, model=model, interpolate=2)]
+    for frame, expected in zip(polarcam.stream(raws, model=model, interpolate=2), untouched, strict=True):
+        np.testing.assert_array_equal(frame.stokes, expected)
+        frame.stokes[:] = 0
 
 
 @pytest.mark.parametrize("model", ["linear", "live"])
@@ -107,8 +120,9 @@ def test_a_model_of_format_2_still_gives_what_it_gave(tmp_path, network):
             np.testing.assert_allclose(frame.normals[::8, ::8], stored["normals"], atol=0.05)
 
 
-def test_a_model_of_format_3_still_gives_what_it_gave(tmp_path):
-    shutil.unpack_archive(FIXTURES / "model-v3.zip", tmp_path)
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_live_model_of_each_later_format_still_gives_what_it_gave(tmp_path, version):
+    shutil.unpack_archive(FIXTURES / f"model-v{version}.zip", tmp_path)
     stored = np.load(tmp_path / "frames.npz")
     raws = [RawFrame(each, Layout(), index, index) for index, each in enumerate(stored["mosaics"])]
     for backend, interpolate in (("cpu", 1), ("torch", 2)):

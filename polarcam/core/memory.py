@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from polarcam.core.bands import in_bands
 from polarcam.core.stokes import Floats
 
 REUSED_VALUES = range(1_000_000, 50_000_000)  # up to one full frame of Stokes values
@@ -22,6 +23,12 @@ def empty(shape: Sequence[int]) -> Floats:
         if block.size == size and _spare.pop(key, None) is not None:  # unless another thread was quicker
             return _lent(block, shape)
     return _lent(np.empty(size, np.float32), shape)
+
+
+def copied(values: Floats) -> Floats:
+    copy = empty(values.shape)
+    in_bands(lambda start, stop: np.copyto(copy[start:stop], values[start:stop]), len(values), values.size)
+    return copy
 
 
 def _offer(block: Floats) -> None:

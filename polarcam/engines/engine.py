@@ -72,10 +72,10 @@ class Engine(Protocol):
     job: Job
 
     def encode(self, raw: RawFrame) -> Any:
-        """The work done once per captured frame, as a handle for the other methods."""
+        """The work done once per captured frame, its calibration first, as a handle for the other methods."""
 
     def still(self, encoded: Any) -> Floats:
-        """The captured frame's (H, W, colour, 3) Stokes values at the job's scale."""
+        """The captured frame's (H, W, colour, 3) Stokes values at the job's scale. At 1 the handle may share them."""
 
     def between(self, first: Any, second: Any, times: Sequence[float]) -> Iterator[tuple[Floats, Floats]]:
         """For each time in (0, 1): the Stokes values, and each tile's (x, y) velocity as (2, rows, columns)."""

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.core.correction import corrected
 from polarcam.core.frames import RawFrame
 from polarcam.core.resampling import area_taps
 from polarcam.core.stokes import Floats
@@ -69,7 +70,7 @@ class NetworkEngine:
         return runner.run("unpack", {"octets": octets, **levels})["mosaic"]
 
     def encode(self, raw: RawFrame) -> Encoded:
-        tensors = self._runner.run("encode", {"mosaic": self._mosaic(raw)})
+        tensors = self._runner.run("encode", {"mosaic": self._mosaic(corrected(raw))})
         return Encoded(tensors, self._at_scale(tensors["stokes"]) if self._works_ahead else None)
 
     def still(self, encoded: Encoded) -> Floats:

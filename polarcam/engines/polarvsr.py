@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from polarcam.core.correction import corrected
 from polarcam.core.frames import RawFrame
 from polarcam.core.steering import CELL_PX
 from polarcam.core.stokes import Floats
@@ -45,6 +46,7 @@ class PolarVsrEngine:
         self._side = CELL_PX * int(max(side, 2 * (self._reach_px + LONGEST_MOTION_PX) + 8 * CELL_PX) / CELL_PX)
 
     def encode(self, raw: RawFrame) -> Encoded:
+        raw = corrected(raw)
         padded = replace(raw, mosaic=self.job.padded(raw), layout=replace(raw.layout, origin=(0, 0)))
         handle = self._base.encode(padded)
         return Encoded(normalized(padded.mosaic, raw.layout), handle, self._base.still(handle))

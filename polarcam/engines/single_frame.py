@@ -21,7 +21,7 @@ class SingleFrameEngine(LinearEngine):
         return encoded
 
     def still(self, encoded: Encoded) -> Floats:
-        return to_output(encoded.stokes, self.job).copy()
+        return to_output(encoded.stokes, self.job)
 
     def close(self) -> None:
         self._runner.close()

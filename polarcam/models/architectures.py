@@ -17,6 +17,7 @@ class Live:
     middle_blocks: Count = 1
     coarse: Size = 64
     context: Count = 48
+    smoothing: bool = True
     motion: Size = 32
     decoder: Size = 32
     composer: Size = 64

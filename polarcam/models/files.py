@@ -12,10 +12,12 @@ import msgspec
 from polarcam.core.errors import InputError
 from polarcam.core.estimates import TASKS, working_shape
 from polarcam.models.architectures import ARCHITECTURES, Architecture, TaskUnet
+from polarcam.models.migration import current_sizes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The CPU back end takes a graph's last, full-size step in a kernel. These are what it reads, and what it makes.
-KERNEL_INPUTS = {"base_filters", "features", "local", "head", "head_biases", "shading", "x_weights", "y_weights"}
+KERNEL_INPUTS = {"base_filters", "features", "local", "gates", "head", "head_biases"}
+KERNEL_INPUTS |= {"shading", "x_weights", "y_weights"}
 KERNEL_OUTPUTS = {"stokes", "resized"}
 SHIPPED = Path(__file__).parent / "weights"
 SHIPPED_MODELS = ("live", "studio")
@@ -76,9 +78,7 @@ def _read(folder: Path) -> ModelFiles:
                 f"and this polarcam reads up to {FORMAT_VERSION}. Upgrade polarcam."
             )
         version, network = content["format_version"], content["network"]
-        sizes = content["widths" if version == 1 else "architecture"]
-        if network == "live" and version < 3:
-            sizes |= {"middle_blocks": 0, "context": 0, "composer": 3 * sizes["decoder"] // 2}
+        sizes = current_sizes(version, network, content)
         return ModelFiles(folder, msgspec.convert(sizes, ARCHITECTURES[network]), version)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{description} is missing or damaged ({error}). Restore it, or train again.") from error

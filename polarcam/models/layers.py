@@ -51,6 +51,13 @@ def halve(image: Tensor) -> Tensor:
     return functional.avg_pool2d(image, 2)
 
 
+def blurred_half(image: Tensor) -> Tensor:
+    """`halve(blur(image))` in one step."""
+    channels, taps = int(image.shape[1]), np.array([1, 3, 3, 1]) / 8
+    kernel = constant([[np.outer(taps, taps)]] * channels, image)
+    return functional.conv2d(extend(image), kernel, stride=2, groups=channels)
+
+
 def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
     """Central differences along x and y."""
     padded = extend(image)
@@ -121,14 +128,14 @@ class Trunk(nn.Module):
     mixed_precision = False
     """Training sets this, and keeps the weights in float32."""
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Any:
         precision = next(self.parameters()).dtype
+        wide = torch.promote_types(precision, torch.float32)
         with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", torch.bfloat16, enabled=self.mixed_precision):
-            return self.run(*(tensor.to(precision) for tensor in inputs)).to(
-                torch.promote_types(precision, torch.float32)
-            )
+            outputs = self.run(*(tensor.to(precision) for tensor in inputs))
+        return outputs.to(wide) if isinstance(outputs, Tensor) else [each.to(wide) for each in outputs]
 
-    def run(self, *inputs: Tensor) -> Tensor:
+    def run(self, *inputs: Tensor) -> Tensor | list[Tensor]:
         raise NotImplementedError
 
 

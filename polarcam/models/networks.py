@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.numpy import load_file
+from safetensors.torch import save
 from torch import nn
 
 from polarcam.core.errors import InputError
@@ -13,8 +15,8 @@ from polarcam.models.files import ModelFiles
 from polarcam.models.graph import Graph
 from polarcam.models.layers import Trunk
 from polarcam.models.live import graphs as live_graphs
-from polarcam.models.live.migration import weights_of_version_3
 from polarcam.models.live.network import LiveNetwork
+from polarcam.models.migration import current_weights
 from polarcam.models.polarapp import restormer, task_network
 from polarcam.models.polarvsr import graphs as polarvsr_graphs
 from polarcam.models.polarvsr.network import PolarVsrNetwork
@@ -35,9 +37,8 @@ def build(architecture: Architecture) -> Any:
 def load(model: ModelFiles) -> Any:
     network = build(model.architecture)
     try:
-        weights = load_file(model.weights)
-        is_old = isinstance(network, LiveNetwork) and model.format_version < 3
-        network.load_state_dict(weights_of_version_3(weights) if is_old else weights)
+        weights = current_weights(model.format_version, model.network, load_file(model.weights))
+        network.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
     except (OSError, SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(f"{model.weights} is missing, damaged, or of another network. Restore it.") from error
     return network.eval()

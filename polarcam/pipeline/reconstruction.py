@@ -12,15 +12,15 @@ import cv2
 import numpy as np
 
 from polarcam.core.calibration import Calibration
-from polarcam.core.correction import corrected, correction_of
+from polarcam.core.correction import correction_of
 from polarcam.core.errors import InputError
 from polarcam.core.frames import DARK, Marks, PolarFrame, RawFrame
 from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, with_neighbors
+from polarcam.core.memory import copied
 from polarcam.core.mosaic import TILE, color_count
 from polarcam.core.resampling import check_scale
 from polarcam.core.stokes import Floats, turned
 from polarcam.engines.engine import Engine, Job
-from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_engine
 from polarcam.pipeline.continuity import carried, is_continuous, is_cut
 from polarcam.pipeline.estimating import Estimating
@@ -100,6 +100,12 @@ def _marks_between(first: _Captured, second: _Captured, velocity: Floats, time: 
     return first.spread(carried(first.marks, velocity, -time) | carried(second.marks, velocity, 1 - time))
 
 
+def _still(engine: Engine, encoded: Any) -> Floats:
+    """The caller may change its frame, and that must not reach the frames that are interpolated from it."""
+    stokes = engine.still(encoded)
+    return copied(stokes) if engine.job.interpolating and engine.job.scale == 1 else stokes
+
+
 class Reconstructor:
     """Opens its engine on the first frame, and again if the frames change size. Belongs to one thread."""
 
@@ -122,8 +128,7 @@ class Reconstructor:
         engine = self._engine_for(raw)
         # Marks are found later, when the caller may have reused the mosaic.
         captured = _Captured(replace(raw, mosaic=raw.mosaic.copy()), engine.job)
-        corrects_itself = isinstance(engine, LinearEngine)
-        return engine, (captured, engine.encode(captured.raw if corrects_itself else corrected(captured.raw)))
+        return engine, (captured, engine.encode(captured.raw))
 
     def push(self, raw: RawFrame) -> Iterator[PolarFrame]:
         """The interpolated frames since the last one pushed, then this one."""
@@ -132,7 +137,7 @@ class Reconstructor:
         if previous:
             yield from self._between(engine, previous, current, range(1, self.options.interpolate))
         del previous  # a full-size frame, no longer needed
-        yield current[0].frame(engine.still(current[1]), engine.model, self._estimating)
+        yield current[0].frame(_still(engine, current[1]), engine.model, self._estimating)
 
     def between(self, first: RawFrame, second: RawFrame, step: int) -> PolarFrame:
         """Only one of the frames that pushing these two would interpolate, counted from 1."""
@@ -158,7 +163,7 @@ class Reconstructor:
             source = first
             if not blending:
                 source, encoded = before if time <= 0.5 else after
-                stokes, find_marks = engine.still(encoded).copy(), source.output_marks
+                stokes, find_marks = _still(engine, encoded), source.output_marks
             timestamp_ns = first.raw.timestamp_ns + (second.raw.timestamp_ns - first.raw.timestamp_ns) * step // count
             frame, raw = (
                 source.frame(stokes, engine.model, self._estimating),

@@ -32,8 +32,8 @@ def _correct_tile(products: Floats, start: int, scale: float, biases: Floats, lo
 
 
 @compiled
-def _correct(features: Floats, local: Floats, weights: Floats, biases: Floats, stokes: Floats, band: Any) -> None:
-    tiles, width = features.shape[1:]
+def _correct(features: Floats, local: Floats, layers: Any, stokes: Floats, gates: Floats, band: Any) -> None:
+    (tiles, width), (weights, biases, first_gate) = features.shape[1:], layers
     step = len(weights) * LANES
     products, change = np.empty((PRODUCT_ROWS, step), F), np.empty((COMPONENTS, LANES), F)
     for row in range(band[0], band[1]):
@@ -48,14 +48,16 @@ def _correct(features: Floats, local: Floats, weights: Floats, biases: Floats, s
                     energy += features[row, tile, channel] ** 2
                 scale = F(1) / np.sqrt(energy / F(width) + F(1e-3))
                 _correct_tile(products, (tile - shifted) * step, scale, biases, local[row, tile], change)
+                for gate in range(gates.shape[2]):
+                    gates[row, tile, gate] += scale * products[tile - shifted, first_gate + gate]
                 for y in range(TILE):
                     for x in range(TILE):
                         for part in range(COMPONENTS):
                             stokes[U(TILE * row + y), U(TILE * tile + x), part] += change[part, TILE * y + x]
 
 
-def correct(stokes: Floats, features: Floats, local: Floats, weights: Floats, biases: Floats) -> None:
-    """Changes the (H, W, 3, 3) linear estimate in place. `weights` are the head's four layers, one above the other."""
+def correct(stokes: Floats, gates: Floats, features: Floats, local: Floats, weights: Floats, biases: Floats) -> None:
+    """Adds to the (H, W, 3, 3) linear estimate and to the tiles' gates. `weights` are the head's layers, stacked."""
     panels = in_panels(np.pad(weights.T, ((0, 0), (0, -len(weights) % LANES))))
-    pixels = stokes.reshape(*stokes.shape[:2], COMPONENTS)
-    in_bands(lambda *band: _correct(features, local, panels, biases, pixels, band), len(features), stokes.size)
+    pixels, layers = stokes.reshape(*stokes.shape[:2], COMPONENTS), (panels, biases, len(weights) - gates.shape[2])
+    in_bands(lambda *band: _correct(features, local, layers, pixels, gates, band), len(features), stokes.size)

@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, overload, register_model
 
 from polarcam.core.compiled import compiled
@@ -87,6 +88,15 @@ def larger(_: Any, first: Any, second: Any) -> Any:
     return VECTOR(VECTOR, VECTOR), lambda _, builder, __, both: builder.select(builder.fcmp_ordered(">", *both), *both)
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def root(_: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS])
+        return builder.call(get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), arguments)
+
+    return VECTOR(VECTOR), generate
+
+
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic  # type: ignore[untyped-decorator]
     def apply(_: Any, left: Any, right: Any) -> Any:
@@ -104,6 +114,7 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @compiled

@@ -48,8 +48,8 @@ def _backward(values: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 @compiled
-def _analyse(image: Floats, top: int, left: int, step: int, patch: Floats, spectra: Floats, start: int) -> None:
-    height, width, channels = image.shape
+def _analyse(image: Floats, place: Any, extended: bool, patch: Floats, spectra: Floats, start: int) -> None:
+    (height, width, channels), (top, left, step) = image.shape, place
     inside = min(top, left) >= 0 and top + 5 * step < height and left + 5 * step < width
     for channel in range(0, channels, LANES):
         for row in range(POINTS):
@@ -59,8 +59,9 @@ def _analyse(image: Floats, top: int, left: int, step: int, patch: Floats, spect
             else:
                 for column in range(POINTS):
                     x = left + column * step
-                    seen = 0 <= y < height and 0 <= x < width
-                    value = load(image, (y * width + x) * channels + channel) if seen else spread(0)
+                    seen = extended or (0 <= y < height and 0 <= x < width)
+                    nearest = min(max(y, 0), height - 1) * width + min(max(x, 0), width - 1)
+                    value = load(image, nearest * channels + channel) if seen else spread(0)
                     store(patch, line + column * LANES, value)
                 values = load_six(patch, line, LANES)
             store_six(patch, line, LANES, _forward(values))
@@ -96,8 +97,8 @@ def _prefetch_share(image: Floats, y: int, x: int, share: int, shares: int) -> N
 
 
 @compiled
-def _convolve(image: Floats, kernels: Floats, step: int, floor: float, added: Any, out: Floats, band: Any) -> None:
-    (width, inputs), outputs = image.shape[1:], out.shape[2]
+def _convolve(image: Floats, kernels: Floats, settings: Any, added: Any, out: Floats, band: Any) -> None:
+    (width, inputs), outputs, (step, extended, floor) = image.shape[1:], out.shape[2], settings
     patch = np.empty(POINTS**2 * LANES, np.float32)
     # One more vector in each row keeps the rows out of each other's cache sets.
     before = np.zeros((POINTS**2, BATCH * inputs + LANES), np.float32)
@@ -109,7 +110,7 @@ def _convolve(image: Floats, kernels: Floats, step: int, floor: float, added: An
             row, column = divmod(first + index, columns)
             top, left = (row - row % step) * SIDE + row % step, (column - column % step) * SIDE + column % step
             places[index, 0], places[index, 1] = top, left
-            _analyse(image, top - step, left - step, step, patch, before, index * inputs)
+            _analyse(image, (top - step, left - step, step), extended, patch, before, index * inputs)
         for point in range(POINTS**2):
             line, shares = point // POINTS, POINTS * outputs // LANES
             for output in range(0, outputs, LANES):
@@ -128,8 +129,17 @@ def _convolve(image: Floats, kernels: Floats, step: int, floor: float, added: An
             _synthesise(after, index * outputs, patch, (places[index, 0], places[index, 1], step), floor, added, out)
 
 
-def convolve(image: Floats, spectra: Floats, dilation: int, added: Floats | None, out: Floats, *, relu: bool) -> None:
-    """Fills `out` with the convolution of a (rows, columns, channels) image that has zeros around it."""
-    rows = dilation * -(-len(image) // (SIDE * dilation))
-    arguments = image, spectra, dilation, 0.0 if relu else -np.inf, out[:0] if added is None else added, out
+def convolve(
+    out: Floats,
+    image: Floats,
+    added: Floats | None = None,
+    *,
+    spectra: Floats,
+    dilation: int,
+    extended: bool,
+    relu: bool,
+) -> None:
+    """Fills `out` from a (rows, columns, channels) image. Around that are zeros, unless its rim is `extended`."""
+    rows, settings = dilation * -(-len(image) // (SIDE * dilation)), (dilation, extended, 0.0 if relu else -np.inf)
+    arguments = image, spectra, settings, out[:0] if added is None else added, out
     in_bands(lambda *band: _convolve(*arguments, band), rows, 8 * out.size)

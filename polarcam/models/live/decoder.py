@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from polarcam.models.architectures import Live
-from polarcam.models.layers import blur, halve, warp
+from polarcam.models.layers import blurred_half, warp
 from polarcam.models.live.composer import SIDE, Composer, gather_evidence, with_rival
 from polarcam.models.live.flow_step import FlowStep, with_slopes
 from polarcam.models.live.matching import Pair, equally_exposed
@@ -27,7 +27,7 @@ class Decoder(nn.Module):
     def forward(self, lumas: Pair, polarizations: Pair, flow: Tensor, time: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The (N, rows, columns, 2, FIELDS) steering map, and the velocities that it grew from."""
         balanced = equally_exposed(*lumas)
-        sloped = with_slopes(halve(blur(balanced[0]))), with_slopes(halve(blur(balanced[1])))
+        sloped = with_slopes(blurred_half(balanced[0])), with_slopes(blurred_half(balanced[1]))
         at_first, at_second = flow.chunk(2)
         proposals = warp(at_first, -time * at_first.detach()), warp(at_second, (1 - time) * at_second.detach())
         velocities = [(1 - time) * proposals[0] + time * proposals[1]]
@@ -39,7 +39,7 @@ class Decoder(nn.Module):
             # Per cell and frame: (S1, S2) / S0, root intensity, the frame's own flow, and whether it is in view.
             levels = [functional.avg_pool2d(luma * luma, SIDE) for luma in lumas]
             first, second = (
-                _with_frame_marker(torch.cat([halve(blur(polarization)) / (level + 0.01), level.sqrt(), own], dim=1))
+                _with_frame_marker(torch.cat([blurred_half(polarization) / (level + 0.01), level.sqrt(), own], dim=1))
                 for polarization, level, own in zip(polarizations, levels, (at_first, at_second), strict=True)
             )
             evidence = gather_evidence(balanced, (first, second), paths, time)

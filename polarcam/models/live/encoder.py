@@ -6,8 +6,10 @@ from torch.nn import functional
 
 from polarcam.core.mosaic import TILE, stokes_from_sites
 from polarcam.core.site_filters import site_filters
+from polarcam.core.smoothing import GATES, LEVELS
 from polarcam.models.architectures import Live
 from polarcam.models.layers import ResidualBlock, Trunk, ZeroSumConv, blur, conv, extend, silent
+from polarcam.models.live.smoothing import smoothed
 
 SITES = TILE * TILE
 COMPONENTS = 9  # three colours of S0, S1 and S2
@@ -46,8 +48,10 @@ class EncoderTrunk(Trunk):
         self.up = silent(conv(widths.coarse, 4 * width, 1))
         self.context = Context(widths.coarse, widths.context) if widths.context else None
         self.late = ResidualBlock(width)
+        self.smoothing = silent(conv(STATES, LEVELS * GATES, 1, bias=True)) if widths.smoothing else None
 
-    def run(self, *inputs: Tensor) -> Tensor:
+    def run(self, *inputs: Tensor) -> list[Tensor]:
+        """The features, and the state's part of the smoothing's gates if there is one."""
         detail, relative_detail, state = inputs
         state = self.polarization(state)
         features = self.middle(self.early(detail * (1 + self.gates[0](state)) + relative_detail))
@@ -55,8 +59,8 @@ class EncoderTrunk(Trunk):
         features = features + functional.pixel_shuffle(self.up(coarse), 2)
         if self.context:
             state = state + functional.interpolate(self.context(coarse), scale_factor=2)
-        refined: Tensor = self.late(features * (1 + self.gates[1](state)))
-        return refined
+        features = self.late(features * (1 + self.gates[1](state)))
+        return [features, self.smoothing(state)] if self.smoothing else [features]
 
 
 class Head(nn.Module):
@@ -66,22 +70,23 @@ class Head(nn.Module):
     beside a part to add, there is a shading of the local Stokes values, and patterns with learned amounts.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, smoothing: bool) -> None:
         super().__init__()
         self.added = silent(conv(width, COMPONENTS * SITES, 1))
         self.shading = silent(conv(width, SITES, 1))
         self.patterns = conv(width, PATTERNS * SITES, 1)
         self.amounts = silent(conv(width, PATTERNS * COMPONENTS, 1, bias=True))
+        self.smoothing = silent(conv(width, LEVELS * GATES, 1)) if smoothing else None
 
-    def forward(self, features: Tensor, local: Tensor, base: Tensor) -> Tensor:
+    def forward(self, local: Tensor, base: Tensor, features: Tensor, gates: Tensor | None = None) -> Tensor:
         """`local` holds each tile's Stokes values and level, and `base` its pixels' components."""
         count, _, rows, columns = features.shape
 
-        def per_tile(values: Tensor, *shape: int) -> Tensor:
-            return values.permute(0, 2, 3, 1).reshape(count, rows, columns, *shape)
+        def per_tile(values: Tensor, *sizes: int) -> Tensor:
+            return values.permute(0, 2, 3, 1).reshape(count, rows, columns, *sizes)
 
-        contrast = (features.square().mean(dim=1, keepdim=True) + 1e-3).sqrt()
-        amounts = per_tile(self.amounts(features / contrast), PATTERNS, 1, COMPONENTS)
+        shape = features / (features.square().mean(dim=1, keepdim=True) + 1e-3).sqrt()  # whatever its contrast
+        amounts = per_tile(self.amounts(shape), PATTERNS, 1, COMPONENTS)
         patterns = per_tile(self.patterns(features), PATTERNS, SITES, 1)
         added = per_tile(self.added(features), COMPONENTS, SITES).transpose(3, 4)
         for index in range(PATTERNS):
@@ -89,7 +94,8 @@ class Head(nn.Module):
         stokes, level = per_tile(local, 1, COMPONENTS + 1).split(COMPONENTS, dim=4)
         tiles = per_tile(base, SITES, COMPONENTS) + added * level + per_tile(self.shading(features), SITES, 1) * stokes
         lines = tiles.reshape(count, rows, columns, TILE, TILE * COMPONENTS).transpose(2, 3)
-        return lines.reshape(count, rows * TILE, columns * TILE, 3, 3)
+        stokes = lines.reshape(count, rows * TILE, columns * TILE, 3, 3)
+        return smoothed(stokes, gates + self.smoothing(shape)) if self.smoothing else stokes
 
 
 def packed_kernel(filters: Tensor) -> Tensor:
@@ -129,14 +135,14 @@ class Encoder(nn.Module):
         self.detail = ZeroSumConv(SITES, width)
         self.relative_detail = silent(ZeroSumConv(SITES, width))
         self.trunk = EncoderTrunk(widths)
-        self.head = Head(width)
+        self.head = Head(width, smoothing=widths.smoothing)
 
     @property
     def levels(self) -> list[tuple[nn.Module, int]]:
         """The three levels whose features PolarAPP aligns with a task's, and their widths."""
         return [(block, block.first.in_channels) for block in (self.trunk.late, self.trunk.early, self.trunk.coarse)]
 
-    def parts(self, packed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def parts(self, packed: Tensor) -> tuple[Tensor, ...]:
         """The head's inputs."""
         packed = packed.contiguous(memory_format=torch.channels_last)
         sites = blur(packed)
@@ -145,9 +151,9 @@ class Encoder(nn.Module):
         state = torch.cat([sites / level - 1, level.log() / 2 + 1, (contrast + 1e-5).log() / 4 + 1.5], dim=1)
         # In the logarithm, shading looks alike at every site, whatever the colour and polarization.
         relative_detail = self.relative_detail(4 * (packed.relu() + 2 * DARKEST_LEVEL).log())
-        features = self.trunk(self.detail(packed) * (4 / level), relative_detail, state)
+        learned = self.trunk(self.detail(packed) * (4 / level), relative_detail, state)
         local = torch.cat([functional.conv2d(sites, self.exact_kernel), level], dim=1) / 16
-        return features, local, functional.conv2d(extend(packed), self.base_kernel)
+        return local, functional.conv2d(extend(packed), self.base_kernel), *learned
 
     def forward(self, packed: Tensor) -> Tensor:
         """(N, 16, H / 4, W / 4) packed mosaics, with H and W multiples of 8, to (N, H, W, 3, 3)."""

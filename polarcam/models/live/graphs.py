@@ -1,7 +1,7 @@
 """The network cut into the graphs that back ends run."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from polarcam.core.mosaic import TILE
@@ -24,19 +24,22 @@ class Unpack(Graph[LiveNetwork]):
 
 
 class Encode(Graph[LiveNetwork]):
-    outputs = ("stokes", "luma", "polarization", "sums", "base_filters", "features", "local", "head", "head_biases")
+    def __init__(self, network: LiveNetwork) -> None:
+        super().__init__(network)
+        self.outputs = "stokes", "luma", "polarization", "sums", "base_filters", "head", "head_biases", "local"
+        self.outputs += ("features", "gates") if network.encoder.head.smoothing else ("features",)
 
     def forward(self, mosaic: Tensor) -> tuple[Tensor, ...]:
         packed, head = functional.pixel_unshuffle(mosaic, TILE), self.network.encoder.head
-        features, local, base = self.network.encoder.parts(packed)
-        weights = torch.cat([layer.weight for layer in (head.added, head.shading, head.patterns, head.amounts)])
+        local, base, *learned = self.network.encoder.parts(packed)
+        weights = torch.cat([layer.weight for layer in head.children() if isinstance(layer, nn.Conv2d)])
         filters = functional.pixel_shuffle(self.network.encoder.base_kernel, TILE).reshape(
             TILE, TILE, -1, WINDOW, WINDOW
         )
         sums = functional.conv2d(packed, constant(TILE_SUMS[..., None, None], packed))
         assert head.amounts.bias is not None
-        parts = features.permute(0, 2, 3, 1), local.permute(0, 2, 3, 1), weights.flatten(1), head.amounts.bias.clone()
-        return head(features, local, base), *self.network.guide(packed), sums, filters, *parts
+        parts = weights.flatten(1), head.amounts.bias.clone(), *(each.permute(0, 2, 3, 1) for each in (local, *learned))
+        return head(local, base, *learned), *self.network.guide(packed), sums, filters, *parts
 
 
 class Motion(Graph[LiveNetwork]):

@@ -36,10 +36,9 @@ def read_at(image: Tensor, shifts: Tensor, points: Points) -> Tensor:
     x = torch.arange(columns, dtype=shifts.dtype, device=shifts.device).expand(rows, columns)
     y = torch.arange(rows, dtype=shifts.dtype, device=shifts.device)[:, None].expand(rows, columns)
     cell = 2 / (torch.stack([x[:1, -1], y[-1:, 0]], dim=1) + 1)  # in grid_sample's units
-    places = (torch.stack([x, y], dim=2) + constant(points, shifts)[:, None, None] + 0.5) * cell - 1
-    moves = shifts.reshape(-1, 2, rows, columns) * cell.reshape(1, 2, 1, 1)
-    moves = moves.permute(0, 2, 3, 1).reshape(count, shift_count, 1, -1)
-    grid = (places.reshape(len(points), -1) + moves).reshape(count, -1, columns, 2)
+    centres = (shifts.reshape(-1, 2, rows, columns) + (torch.stack([x, y]) + 0.5)) * cell.reshape(1, 2, 1, 1) - 1
+    places = centres.permute(0, 2, 3, 1).reshape(count, shift_count, 1, -1, 2)
+    grid = (places + (constant(points, shifts) * cell)[:, None]).reshape(count, -1, columns, 2)
     values = functional.grid_sample(image, grid, padding_mode="border", align_corners=False)
     return values.reshape(count, channels, shift_count, len(points), -1)
 

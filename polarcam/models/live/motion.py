@@ -30,7 +30,9 @@ def _searched(own: Tensor, other: Tensor) -> Tensor:
     shifted = functional.conv2d(rows, constant(np.tile(picks, (len(steps), 1))[:, None, None], own), groups=len(steps))
     cost = blur(halve((shifted - own).abs())) + NOISE_FLOOR
     shifts = np.reshape(np.meshgrid(steps, steps), (2, -1, 1, 1)) / 2
-    return functional.conv2d((-8 * cost.log()).softmax(dim=1), constant(shifts, own))
+    weights = (1 / cost).square().square().square()  # a soft minimum
+    sums = functional.conv2d(weights, constant([*shifts, np.ones_like(shifts[0])], own))
+    return sums[:, :2] / sums[:, 2:]
 
 
 class Motion(nn.Module):
