@@ -66,17 +66,28 @@ def _random_cover(side: int, random: np.random.Generator) -> Floats:
     return np.asarray(cv2.GaussianBlur(cover.astype(np.float32) / 255, (0, 0), random.uniform(0.5, 1.5)))
 
 
+def _drawn_out(scene: Floats, random: np.random.Generator) -> Floats:
+    """Plain areas and long lines, as on things that people make. Motion along a line shows only at its ends."""
+    side = len(scene)
+    rows, columns = int(side / log_uniform(random, 1, 3)), max(2, int(side / log_uniform(random, 2, 60)))
+    top, left = random.integers(0, [side - rows + 1, side - columns + 1])
+    return np.asarray(cv2.resize(scene[top : top + rows, left : left + columns], (side, side)), np.float32)
+
+
 def grey_texture(bank: Floats, random: np.random.Generator) -> Floats:
     """Made to be hard for flow."""
-    scene = bank[random.integers(len(bank)), :, :, random.integers(3)].astype(np.float32)
-    if random.random() < 0.25:  # nothing but fine texture, which the coarse levels cannot follow
+    scene, kind = bank[random.integers(len(bank)), :, :, random.integers(3)].astype(np.float32), random.random()
+    if is_plain := kind < 0.45:
+        scene = _drawn_out(scene, random)
+    elif kind > 0.88:  # nothing but fine texture, which the coarse levels cannot follow
         scene += scene.mean(axis=(0, 1)) - cv2.GaussianBlur(scene, (0, 0), 3).clip(-1, 1)
         scene[..., 1:] *= 0.3
         scene[..., 0] = scene[..., 0].clip(0.01)
-    if random.random() < 0.6:  # flow fails on fine, strong texture, which the scenes have little of
+    if is_plain or random.random() < 0.5:  # flow fails on fine, strong texture, which the scenes have little of
         grain = bank[random.integers(len(bank)), :, :, 1, 0].astype(np.float32)
         grain -= cv2.GaussianBlur(grain, (0, 0), random.uniform(1.5, 6))
-        scene *= np.exp(log_uniform(random, 0.1, 0.9) * np.tanh(grain / (np.abs(grain).mean() + 1e-4)))[..., None] / 1.3
+        strength = log_uniform(random, 0.005, 0.1) if is_plain else log_uniform(random, 0.1, 0.9)
+        scene *= np.exp(strength * np.tanh(grain / (np.abs(grain).mean() + 1e-4)))[..., None] / 1.3
     light = stokes.turned(np.eye(3), random.uniform(0, np.pi)) * log_uniform(random, 0.15, 1.2)
     return np.asarray(cv2.transform(scene, light), np.float32)[None]
 
