@@ -34,7 +34,7 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
 from polarcam.core import memory
 from polarcam.core.views import USUAL_VIEWS, VIEWS
-from polarcam.engines import cpu
+from polarcam.engines.cpu import graphs
 
 ROUNDS = 12
 # The last is large enough to be drawn in crops.
@@ -240,7 +240,7 @@ class Soak:
         window.panes.lay_out(USUAL_VIEWS)
         yield from self.show_camera(camera_arguments())
         yield from self.until(lambda: window.viewer._fine.idle and window.measures.numbers, "the models to rest")
-        cpu._compile_and_keep.cache_clear()
+        graphs._compile_and_keep.cache_clear()
         gc.collect()
         memory._spare.clear()
         yield 0.5

@@ -13,8 +13,8 @@ from support import FIXTURES, synthetic_frames, uniform
 import polarcam
 from polarcam import Layout, RawFrame
 from polarcam.core import mosaic, stokes
-from polarcam.engines import cpu
 from polarcam.engines.agreement import disagreement
+from polarcam.engines.cpu import graphs, runner
 from polarcam.engines.engine import Job
 from polarcam.engines.kernels.cells import read_cells
 from polarcam.engines.network import NetworkEngine
@@ -69,14 +69,29 @@ def test_back_ends_agree_with_pytorch(gpu, backend):
         assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
 
 
-def test_a_cpu_without_bfloat16_agrees_too(monkeypatch):
-    monkeypatch.setattr(cpu.openvino.Core, "get_property", lambda *_: ["FP32"])
-    monkeypatch.setattr("polarcam.engines.cpu_rewrites.FEWEST_KERNEL_VALUES", 4000)
-    monkeypatch.setattr(cpu, "MOST_KEPT_VALUES", 0)
-    monkeypatch.setattr("polarcam.engines.cpu_rewrites.read_cells", reader := Mock(wraps=read_cells))
-    engine = NetworkEngine("live", cpu.CpuRunner(find_model("live")), ODD_JOB)
+@pytest.mark.parametrize("precision", ["FP32", "BF16"])
+def test_the_rewrites_for_large_frames_agree_with_pytorch(monkeypatch, precision):
+    monkeypatch.setattr(graphs.openvino.Core, "get_property", lambda *_: [precision])
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.FEWEST_KERNEL_VALUES", 4000)
+    monkeypatch.setattr(graphs, "MOST_KEPT_VALUES", 0)
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.read_cells", reader := Mock(wraps=read_cells))
+    engine = NetworkEngine("live", runner.CpuRunner(find_model("live")), ODD_JOB)
     assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
     assert reader.called, "the graphs' sampling is no longer recognised"
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_encoding_in_strips_leaves_no_seams(monkeypatch, count):
+    raw = synthetic_frames(1, (64, 408))[1][0]
+    monkeypatch.setattr(graphs.openvino.Core, "get_property", lambda *_: ["FP32"])
+
+    def still():
+        with closing(open_engine("live", "cpu", Job.of(raw, 1, interpolating=False))) as engine:
+            return engine.still(engine.encode(raw))
+
+    whole = still()
+    monkeypatch.setattr(runner, "MOST_STRIP_PIXELS", raw.mosaic.size // count)
+    np.testing.assert_allclose(still(), whole, atol=2e-5)
 
 
 @pytest.mark.parametrize("model", ["linear", "live"])

@@ -25,7 +25,7 @@ Opened = TypeVar("Opened", Engine, Estimator)
 
 
 def _cpu(model: ModelFiles) -> Runner:
-    from polarcam.engines.cpu import CpuRunner
+    from polarcam.engines.cpu.runner import CpuRunner
 
     return CpuRunner(model)
 

@@ -1,6 +1,7 @@
 """Cuts an output frame into overlapping tiles of one size, since back ends compile for one size."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,15 @@ class Span:
     """Those that are far enough from its edges."""
     output: slice
     """Where they go."""
+
+
+def strips(height: int, count: int, margin: int) -> Iterator[tuple[slice, slice]]:
+    """Rows to read, all equally many and of whole cells, and the rows that each strip is to give."""
+    step = CELL_PX * math.ceil(height / count / CELL_PX)
+    length = min(step + margin * min(count - 1, 2), height)
+    for top in range(0, height, step):
+        start = min(max(top - margin, 0), height - length)
+        yield slice(start, start + length), slice(top, min(top + step, height))
 
 
 def spans(coordinates: Floats, scale: float, length: int, side: int, margin: int) -> list[Span]:

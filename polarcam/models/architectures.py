@@ -23,6 +23,11 @@ class Live:
     composer: Size = 64
     upsampler: Size = 32
 
+    @property
+    def reach_px(self) -> int:
+        """How far a pixel of the mosaic bears on the encoder's features, in whole cells."""
+        return 72 + 8 * self.middle_blocks
+
 
 @dataclass(frozen=True)
 class PolarVsr:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from polarcam.engines.cpu import openvino
+from polarcam.engines.cpu.operations import openvino
 from polarcam.models.files import KERNEL_INPUTS
 
 

@@ -104,8 +104,8 @@ def _smooth(image: Floats, coarser: Floats, gates: Floats, level: int, band: Any
                     pixels[column, part] = lines[part, column]
 
 
-def _halved(image: Floats) -> Floats:
-    out = empty((len(image) // 2, image.shape[1] // 2, COMPONENTS))
+def _halved(image: Floats, memory: Floats) -> Floats:
+    out = memory[: image.size // 4].reshape(len(image) // 2, image.shape[1] // 2, COMPONENTS)
     in_bands(lambda *band: _halve(image, out, band), len(out), image.size)
     return out
 
@@ -117,9 +117,10 @@ def _blurred(image: Floats) -> Floats:
 def smooth(stokes: Floats, gates: Floats) -> None:
     """Changes (H, W, 3, 3) Stokes values of whole cells by their tiles' (H / 4, W / 4, gates)."""
     full = stokes.reshape(*stokes.shape[:2], COMPONENTS)
-    half = _halved(full)
-    quarter = _blurred(_halved(half))
-    pyramid = full, half, quarter, _blurred(_halved(quarter))
+    first, second = empty(full.shape).reshape(2, -1)  # the memory of a whole frame is usually spare
+    half = _halved(full, first)
+    quarter = _blurred(_halved(half, second))
+    pyramid = full, half, quarter, _blurred(_halved(quarter, second))
 
     def draw(level: int) -> None:
         image, coarser = pyramid[level : level + 2]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polarcam.core.stokes import Floats
-from polarcam.engines.cpu_graph import Kernel, openvino, opset13, passes
+from polarcam.engines.cpu.operations import Kernel, openvino, opset13, passes
 from polarcam.engines.kernels.cells import read_cells
 from polarcam.engines.kernels.vectors import LANES
 from polarcam.engines.kernels.winograd import convolve, kernel_spectra
@@ -44,6 +44,10 @@ def simplify(graph: Any) -> None:
     manager = passes.Manager()
     manager.register_pass(passes.ConstantFolding())
     manager.run_passes(graph)
+    distinct: dict[object, Any] = {}
+    for node in _large(graph, "Constant"):  # each sampling folds its own copy of the cells' places
+        if (first := distinct.setdefault((*node.shape, node.get_data().tobytes()), node)) is not node:
+            node.output(0).replace(first.output(0))
     for node in graph.get_ordered_ops():
         if node.get_type_name() == "Convert" and node.get_input_element_type(0) == node.get_output_element_type(0):
             node.output(0).replace(node.input_value(0))
