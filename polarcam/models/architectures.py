@@ -20,8 +20,10 @@ class Live:
     smoothing: bool = True
     motion: Size = 32
     decoder: Size = 32
+    retimings: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=64)] = (3, 2, 2, 1, 2, 1)
+    """For each step that refines a frame's velocities: how many cells away it looks for better ones."""
     composer: Size = 64
-    upsampler: Size = 32
+    upsampler: Size = 48
 
     @property
     def reach_px(self) -> int:

@@ -15,7 +15,7 @@ def current_sizes(version: int, network: str, description: dict[str, Any]) -> di
     if network == "live" and version < 3:
         sizes |= {"middle_blocks": 0, "context": 0, "composer": 3 * sizes["decoder"] // 2}
     if network == "live" and version < 4:
-        sizes |= {"smoothing": False}
+        sizes |= {"smoothing": False, "retimings": (3, 2, 2, 1)}
     return sizes
 
 

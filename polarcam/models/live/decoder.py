@@ -10,8 +10,6 @@ from polarcam.models.live.composer import SIDE, Composer, gather_evidence, with_
 from polarcam.models.live.flow_step import FlowStep, with_slopes
 from polarcam.models.live.matching import Pair, equally_exposed
 
-REACHES = (3, 2, 2, 1)
-
 
 def _with_frame_marker(image: Tensor) -> Tensor:
     """Adds a channel that is zero on the rim, which is all that a path leaving the frame sees."""
@@ -21,6 +19,7 @@ def _with_frame_marker(image: Tensor) -> Tensor:
 class Decoder(nn.Module):
     def __init__(self, widths: Live) -> None:
         super().__init__()
+        self._reaches = widths.retimings
         self.retime = FlowStep(widths.decoder, proposals=2)
         self.composer = Composer(widths.composer)
 
@@ -31,7 +30,7 @@ class Decoder(nn.Module):
         at_first, at_second = flow.chunk(2)
         proposals = warp(at_first, -time * at_first.detach()), warp(at_second, (1 - time) * at_second.detach())
         velocities = [(1 - time) * proposals[0] + time * proposals[1]]
-        for reach in REACHES:
+        for reach in self._reaches:
             velocities.append(self.retime(sloped, balanced, velocities[-1], time, torch.cat(proposals, dim=1), reach))
 
         paths = with_rival(velocities[-1])

@@ -127,7 +127,9 @@ def random_clip(
 ) -> tuple[Floats, Floats]:
     """Stokes frames (times, side, side, colour, 3) and velocities (times, side, side, 2). The ends are at 0 and 1."""
     pace, count = log_uniform(random, 0.1, 1), random.integers(2, 5)
-    layers = [_random_layer(texture(), side, pace, random, backdrop=index == 0) for index in range(count)]
+    # The parts of one thing look alike, and then little but their motion shows where they meet.
+    textures = [texture()] * count if random.random() < 0.4 else [texture() for _ in range(count)]
+    layers = [_random_layer(each, side, pace, random, backdrop=index == 0) for index, each in enumerate(textures)]
     frames = np.zeros((len(times), len(layers[0].texture), side, side, 3), np.float32)
     velocities = np.zeros((len(times), side, side), np.complex64)
     for frame, velocity, moment in zip(frames, velocities, times, strict=True):

@@ -1,5 +1,6 @@
 """The three parts of `live` that train on their own, each with its batch and its loss."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from polarcam.training.data.clips import as_reconstructed
 from polarcam.training.data.degradation import shrunk
 from polarcam.training.data.footage import Footage, pick
 from polarcam.training.data.splits import footage_splits
+from polarcam.training.data.textures import log_uniform
 from polarcam.training.live.losses import (
     STILL,
     Emphasis,
@@ -117,9 +119,10 @@ class LiveCourse:
         return Outcome({"stokes": stokes, "flow": 0.02 * flow}, picture, frames[:, 2])
 
     def _draw_shrunk(self, sources: Sequence[Footage], random: np.random.Generator) -> Arrays:
-        sensor_side = round(self._config.stages["upsample"].crop / LARGEST_SCALE)
-        side = int(random.integers(int(1.2 * sensor_side), int(LARGEST_SCALE * sensor_side), endpoint=True))
-        side, size, pairs = side if random.random() < 0.6 else 2 * sensor_side, (sensor_side, sensor_side), []
+        """The sensor is as large as the crop allows, since a small one is nearly all rim."""
+        side, pairs = self._config.stages["upsample"].crop, []
+        scale = log_uniform(random, 1.2, LARGEST_SCALE) if random.random() < 0.6 else 2
+        size = (CELL_PX * math.ceil(side / scale / CELL_PX),) * 2
         for source in self._sources("upsample", sources, random):
             scene = source.still(side, random)
             pairs.append(
