@@ -1,4 +1,4 @@
-"""Cuts an output frame into overlapping tiles of one size, since back ends compile for one size."""
+"""Cuts a frame into overlapping tiles or strips of one size, since back ends compile for one size."""
 
 import math
 from collections.abc import Iterator
