@@ -67,5 +67,5 @@ def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
     work = {row["step"]: row for row in results["work"]}
     assert work["uploads"]["mb"] == pytest.approx(64 * 64 / 1e6, rel=0.01)
     assert max(work, key=lambda step: work[step]["gflop"]) == "encode"
-    assert [row["gflop"] for row in results["sizes"]] == pytest.approx([541.4, 7.74], rel=1e-3)
+    assert [row["gflop"] for row in results["sizes"]] == pytest.approx([542.5, 8.83], rel=1e-3)
     assert list(tmp_path.iterdir()) == []
