@@ -4,12 +4,17 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 # Importing OpenVINO reports the import to its makers, unless this module is missing.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 from openvino import opset13, passes  # noqa: E402
 
 __all__ = ["Kernel", "openvino", "opset13", "passes", "release"]
+
+# The first array through OpenVINO's bindings lets go of the GIL within a C++ lock, so a second thread would deadlock.
+opset13.constant(openvino.Tensor(np.zeros(1, np.float32), shared_memory=True).data).get_data()
 
 Fill = Callable[..., None]
 
