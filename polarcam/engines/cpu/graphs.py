@@ -32,7 +32,10 @@ def _compile(onnx: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...], guide
         use_winograd(graph, made)
     precision = openvino.Type.dynamic if has_bfloat16 else openvino.Type.f32  # dynamic keeps the graph's own types
     settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    originals = made.copy()
+    made.clear()
     compiled = core.compile_model(graph, "CPU", settings)
+    release(originals)  # the runtime has its own copies
     weakref.finalize(compiled, release, made).atexit = False
     return compiled
 
