@@ -18,6 +18,7 @@ from polarcam.training.data.samples import capture, clipped
 from polarcam.training.polarapp.equivariance import random_transforms
 
 UPRIGHT_SHARE = 0.8  # floors are mostly below
+GREY_SHARE = 0.2  # or normals would lean on colour, which the mono sensor lacks
 
 
 def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: np.random.Generator) -> Labelled:
@@ -38,9 +39,10 @@ def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: n
         if network.task == "normals"
         else symmetry.pixels(label)
     )
-    return Labelled(
-        symmetry.stokes(cropped_stokes(resized(scene.stokes, shape), window)), label, symmetry.pixels(known)
-    )
+    seen = symmetry.stokes(cropped_stokes(resized(scene.stokes, shape), window))
+    if network.task == "normals" and random.random() < GREY_SHARE:
+        seen = seen[:, :, [random.integers(3)] * 3]
+    return Labelled(seen, label, symmetry.pixels(known))
 
 
 def _as_if_demosaicked(scene: Floats, random: np.random.Generator) -> Floats:
