@@ -17,6 +17,8 @@ from polarcam.engines.agreement import disagreement
 from polarcam.engines.cpu import graphs, runner
 from polarcam.engines.engine import Job
 from polarcam.engines.kernels.cells import read_cells
+from polarcam.engines.kernels.planes import PlaneFilter
+from polarcam.engines.kernels.winograd import kernel_spectra
 from polarcam.engines.network import NetworkEngine
 from polarcam.engines.selection import open_engine
 from polarcam.models.files import find_model
@@ -75,13 +77,20 @@ def test_the_rewrites_for_large_frames_agree_with_pytorch(monkeypatch, precision
     monkeypatch.setattr("polarcam.engines.cpu.rewrites.FEWEST_KERNEL_VALUES", 4000)
     monkeypatch.setattr(graphs, "MOST_KEPT_VALUES", 0)
     monkeypatch.setattr("polarcam.engines.cpu.rewrites.read_cells", reader := Mock(wraps=read_cells))
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.PlaneFilter", filters := Mock(wraps=PlaneFilter))
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.kernel_spectra", spectra := Mock(wraps=kernel_spectra))
     engine = NetworkEngine("live", runner.CpuRunner(find_model("live")), ODD_JOB)
     assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
     assert reader.called, "the graphs' sampling is no longer recognised"
+    assert filters.called, "nor are their blurs"
+    assert {call.kwargs["rounded"] for call in spectra.mock_calls} == ({False, True} if precision == "FP32" else set())
 
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_encoding_in_strips_leaves_no_seams(monkeypatch, count):
+    # In floats, since rounding to integers differs all over the frame, and would hide a faint seam.
+    monkeypatch.setattr(graphs, "names_in_float16", lambda _: set())
+    monkeypatch.setattr(graphs, "MOST_KEPT_VALUES", 0)
     raw = synthetic_frames(1, (64, 408))[1][0]
     monkeypatch.setattr(graphs.openvino.Core, "get_property", lambda *_: ["FP32"])
 

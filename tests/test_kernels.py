@@ -13,8 +13,9 @@ from polarcam.core.mosaic import pad_tiles
 from polarcam.core.site_filters import site_filters
 from polarcam.core.smoothing import GATES, LEVELS
 from polarcam.core.steering import FIELDS, VELOCITY, WEIGHTS
-from polarcam.engines.kernels import cells, filtering, rendering, smoothing, winograd
+from polarcam.engines.kernels import cells, filtering, head, planes, rendering, smoothing, winograd
 from polarcam.models.layers import extend
+from polarcam.models.live.encoder import Head
 from polarcam.models.live.matching import lattice, read_at
 from polarcam.models.live.rendering import render
 from polarcam.models.live.smoothing import smoothed
@@ -46,9 +47,9 @@ def test_folded_filters_equal_the_site_filters_and_their_area_means(random, sens
 def test_winograd_equals_direct_convolution(random, dilation):
     image = random.standard_normal((*random.integers(1, 45, 2), 32), np.float32)
     kernels, made = random.standard_normal((32, 32, 3, 3), np.float32) / 17, np.full_like(image, np.nan)
-    planes = torch.conv2d(torch.tensor(image).movedim(2, 0), torch.tensor(kernels), padding=dilation, dilation=dilation)
-    direct = planes.movedim(0, 2).numpy()
-    settings = {"spectra": winograd.kernel_spectra(kernels), "dilation": dilation, "extended": False}
+    direct = torch.conv2d(torch.tensor(image).movedim(2, 0), torch.tensor(kernels), padding=dilation, dilation=dilation)
+    direct = direct.movedim(0, 2).numpy()
+    settings = {"spectra": winograd.kernel_spectra(kernels, rounded=False), "dilation": dilation, "extended": False}
     winograd.convolve(made, image, image, relu=False, **settings)
     np.testing.assert_allclose(made, direct + image, atol=1e-4)
     winograd.convolve(made, image, relu=True, **settings)
@@ -59,8 +60,54 @@ def test_winograd_widens_an_image_whose_rim_is_extended(random):
     image = random.standard_normal((*random.integers(1, 45, 2), 16), np.float32)
     kernels, made = random.standard_normal((48, 16, 3, 3), np.float32) / 12, np.empty((*image.shape[:2], 48), "f4")
     direct = torch.conv2d(extend(torch.tensor(image).movedim(2, 0)), torch.tensor(kernels))
-    winograd.convolve(made, image, spectra=winograd.kernel_spectra(kernels), dilation=1, extended=True, relu=False)
+    spectra = winograd.kernel_spectra(kernels, rounded=False)
+    winograd.convolve(made, image, spectra=spectra, dilation=1, extended=True, relu=False)
     np.testing.assert_allclose(made, direct.movedim(0, 2), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [0, 1e-9, 1, 1e9])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_winograd_in_integers_is_close_at_any_size_and_never_overflows(random, size, aligned):
+    image, kernels = (
+        random.standard_normal((21, 30, 64), np.float32),
+        random.standard_normal((32, 64, 3, 3), np.float32),
+    )
+    if (
+        aligned
+    ):  # every product of a sum has one sign, and the signs in space are those that the transform gains most on
+        signs = np.resize(np.float32([-1, -1, 1, 1]), 30)
+        image[:], kernels[:] = np.outer(signs[:21], signs)[..., None], kernels[:, :1]
+    image, made, spectra = size * image, np.empty((21, 30, 32), "f4"), winograd.kernel_spectra(kernels, rounded=True)
+    direct = torch.conv2d(torch.tensor(image).movedim(2, 0), torch.tensor(kernels), padding=1).movedim(0, 2).numpy()
+    winograd.convolve(made, image, spectra=spectra, dilation=1, extended=False, relu=False)
+    assert np.abs(made - direct).max() <= 0.004 * np.abs(direct).max()
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 3)])
+def test_filtering_planes_equals_direct_convolution(random, stride, dilation):
+    images = random.standard_normal((2, 3, *random.integers(15, 50, 2)), np.float32)
+    kernels = random.standard_normal((5, 3, *random.integers(1, 6, 2)), np.float32)
+    kernels *= random.random(kernels.shape) < np.linspace(0, 1, 5)[:, None, None, None]
+    direct = torch.conv2d(torch.tensor(images), torch.tensor(kernels), stride=stride, dilation=dilation)
+    made = np.full(direct.shape, np.nan, np.float32)
+    planes.PlaneFilter(kernels, images.shape[2:], stride=stride, dilation=dilation)(made, images)
+    np.testing.assert_allclose(made, direct, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [5, 64])
+def test_the_head_equals_pytorchs(random, width):
+    layers, tiles = Head(width, smoothing=False).requires_grad_(False), random.integers(1, 15, 2)
+    for weight in layers.parameters():
+        weight.copy_(torch.tensor(random.normal(0, width**-0.5, weight.shape)))
+    features, local = (random.standard_normal((*tiles, count), np.float32) for count in (width, 10))
+    features *= random.choice([0, 1e-3, 1], (*tiles, 1))
+    base = torch.zeros(1, 144, *tiles)
+    expected = layers(torch.tensor(local).movedim(2, 0)[None], base, torch.tensor(features).movedim(2, 0)[None])[0]
+    made, weights = np.zeros(expected.shape, np.float32), torch.cat([each.weight for each in layers.children()])
+    head.correct(
+        made, np.empty((*tiles, 0), "f4"), features, local, weights.flatten(1).numpy(), layers.amounts.bias.numpy()
+    )
+    assert np.abs(made - expected.numpy()).max() <= 0.001 * expected.abs().max()
 
 
 @pytest.mark.parametrize(("side", "cell"), [(1, 1), (2, 2), (2, 4), (4, 4)])

@@ -7,7 +7,14 @@ from typing import Any
 from polarcam.core.errors import InputError
 from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, openvino, release
-from polarcam.engines.cpu.rewrites import replace_float16, simplify, use_cell_reader, use_winograd
+from polarcam.engines.cpu.rewrites import (
+    names_in_float16,
+    replace_float16,
+    simplify,
+    use_cell_reader,
+    use_plane_filters,
+    use_winograd,
+)
 from polarcam.engines.network import Tensors
 from polarcam.models.files import KERNEL_INPUTS, KERNEL_OUTPUTS, ModelFiles
 
@@ -25,11 +32,13 @@ def _compile(onnx: bytes, shapes: tuple[tuple[str, tuple[int, ...]], ...], guide
     graph = openvino.Model(results, graph.get_parameters())
     graph.reshape({name: list(shape) for name, shape in shapes})
     made: list[Kernel] = []
+    narrow = names_in_float16(graph)
     replace_float16(graph, openvino.Type.bf16 if has_bfloat16 else openvino.Type.f32)
     simplify(graph)
     use_cell_reader(graph, made)
+    use_plane_filters(graph, made)
     if not has_bfloat16:
-        use_winograd(graph, made)
+        use_winograd(graph, made, narrow)
     precision = openvino.Type.dynamic if has_bfloat16 else openvino.Type.f32  # dynamic keeps the graph's own types
     settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
     originals = made.copy()

@@ -8,11 +8,13 @@ import numpy as np
 from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, openvino, opset13, passes
 from polarcam.engines.kernels.cells import read_cells
+from polarcam.engines.kernels.planes import PlaneFilter
 from polarcam.engines.kernels.vectors import LANES
 from polarcam.engines.kernels.winograd import convolve, kernel_spectra
 
 TO_CHANNELS_LAST, FROM_CHANNELS_LAST = [0, 2, 3, 1], [0, 3, 1, 2]
 ARITHMETIC = {"Add": opset13.add, "Multiply": opset13.multiply}
+MOST_THIN_TAPS = 64
 FEWEST_KERNEL_VALUES = 100_000  # below this, the call into Python costs more than it saves
 
 
@@ -25,6 +27,11 @@ def _sources(node: Any, *kinds: str) -> list[Any]:
 def _large(graph: Any, kind: str) -> list[Any]:
     nodes = (node for node in graph.get_ordered_ops() if node.get_type_name() == kind)
     return [node for node in nodes if math.prod(node.shape) >= FEWEST_KERNEL_VALUES]
+
+
+def names_in_float16(graph: Any) -> set[str]:
+    nodes = graph.get_ordered_ops()
+    return {node.get_friendly_name() for node in nodes if node.get_output_element_type(0) == openvino.Type.f16}
 
 
 def replace_float16(graph: Any, precision: Any) -> None:
@@ -86,6 +93,32 @@ def use_cell_reader(graph: Any, made: list[Kernel]) -> None:
             node.output(0).replace(opset13.reshape(cells, shape, False).output(0))
 
 
+def _thin_kernels(node: Any) -> Floats | None:
+    """The (outputs, inputs, rows, columns) kernels of a convolution or a mean that `PlaneFilter` does better."""
+    settings, channels = node.get_attributes(), node.input_value(0).shape[1]
+    if channels % 8 == 0 or any(settings["pads_begin"] + settings["pads_end"]):
+        return None
+    if node.get_type_name() == "AvgPool":
+        kernels = np.full((channels, 1, 1, *settings["kernel"]), 1 / math.prod(settings["kernel"]))
+    elif (weights := node.input_value(1).get_node()).get_type_name() == "Constant":
+        kernels = weights.get_data()
+    else:
+        return None
+    if kernels.ndim == 5:
+        kernels = np.einsum("goiyx,gh->gohiyx", kernels, np.eye(len(kernels))).reshape(-1, channels, *kernels.shape[3:])
+    return kernels if np.count_nonzero(kernels) <= MOST_THIN_TAPS * len(kernels) and kernels[0, 0].size > 1 else None
+
+
+def use_plane_filters(graph: Any, made: list[Kernel]) -> None:
+    """OpenVINO interleaves the channels to convolve them. With odd counts, that and each later split are slow."""
+    for node in (node for kind in ("Convolution", "GroupConvolution", "AvgPool") for node in _large(graph, kind)):
+        if node.get_element_type() == openvino.Type.f32 and (kernels := _thin_kernels(node)) is not None:
+            image, settings = node.input_value(0), node.get_attributes()
+            stride, dilation = settings["strides"][0], settings.get("dilations", [1])[0]
+            fill = PlaneFilter(kernels, tuple(image.shape)[2:], stride=stride, dilation=dilation)
+            node.output(0).replace(Kernel([image], made, node.shape, fill).output(0))
+
+
 def _winograd_input(node: Any) -> tuple[Any, bool] | None:
     """For a 3 x 3 convolution that keeps its image's size: that image, and whether its rim is extended."""
     (outputs, inputs, *size), settings = node.input_value(1).shape, node.get_attributes()
@@ -134,8 +167,11 @@ def _convolving(shape: list[int], **settings: Any) -> Any:
     return fill
 
 
-def use_winograd(graph: Any, made: list[Kernel]) -> None:
-    """For processors with no 16-bit arithmetic, on which OpenVINO convolves directly and takes over twice as long."""
+def use_winograd(graph: Any, made: list[Kernel], narrow: set[str]) -> None:
+    """For processors with no 16-bit floats, on which OpenVINO convolves directly and takes three times as long.
+
+    Convolutions whose names are in `narrow` multiply in 16-bit integers.
+    """
     for node in _large(graph, "Convolution"):
         if not (found := _winograd_input(node)):
             continue
@@ -147,7 +183,9 @@ def use_winograd(graph: Any, made: list[Kernel]) -> None:
         count, channels, *shape = node.shape
         fill = _convolving(
             shape,
-            spectra=kernel_spectra(node.input_value(1).get_node().get_data()),
+            spectra=kernel_spectra(
+                node.input_value(1).get_node().get_data(), rounded=node.get_friendly_name() in narrow
+            ),
             dilation=node.get_attributes()["dilations"][0],
             extended=found[1],
             relu=last.get_type_name() == "Relu",

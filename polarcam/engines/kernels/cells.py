@@ -8,6 +8,7 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.stokes import Floats
+from polarcam.engines.kernels.vectors import LANES, lane, load
 
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
 
@@ -40,9 +41,10 @@ def _read(image: Floats, centres: Floats, sides: Any, steps: Any, out: Floats, b
     """`sides` and `steps` are tuples, whose lengths are known when this is compiled. That unrolls the inner loops."""
     (channels, height, width), (shifts, _, rows, columns) = image.shape, centres.shape
     side, step = len(sides), len(steps)
-    pixels, points, line, plane = image.reshape(-1), out.reshape(-1), U(width), U(rows * columns)
+    points, plane = out.reshape(-1), U(rows * columns)
     (lefts, tops), (rights, lows) = np.empty((2, columns), np.int32), np.empty((2, columns), F)
     span = (side - 1) * step + 1
+    last_corner = image.size - span * width - LANES - 1  # vectors must not run over the end
     for row in range(band[0], band[1]):
         for shift in range(shifts):
             _in_pixels(centres[shift, 0, row], width, side * step, -span / 2, lefts, rights)
@@ -51,12 +53,14 @@ def _read(image: Floats, centres: Floats, sides: Any, steps: Any, out: Floats, b
                 start = ((channel * shifts + shift) * side * side * rows + row) * columns
                 for column in range(columns):
                     left, top, right, low = lefts[column], tops[column], rights[column], lows[column]
-                    corner, target = U((channel * height + top) * width + left), U(start + column)
-                    if 0 <= left < width - span and 0 <= top < height - span:
-                        for point in range(side * side):
-                            at = corner + U(point // side * step) * line + U(point % side * step)
-                            a, b, c, d = pixels[at], pixels[at + U(1)], pixels[at + line], pixels[at + line + U(1)]
-                            points[target + U(point) * plane] = _bilinear(a, b, c, d, right, low)
+                    corner, target = (channel * height + top) * width + left, U(start + column)
+                    if 0 <= left < width - span and 0 <= top < height - span and corner <= last_corner:
+                        for line in range(side):
+                            at = corner + line * step * width
+                            a, b = load(image, at), load(image, at + 1)
+                            values = _bilinear(a, b, load(image, at + width), load(image, at + width + 1), right, low)
+                            for point in range(side):
+                                points[target + U(line * side + point) * plane] = lane(values, point * step)
                     else:
                         for point in range(side * side):
                             x, y = F(left + point % side * step) + right, F(top + point // side * step) + low

@@ -17,7 +17,7 @@ from polarcam.core.memory import empty
 from polarcam.core.mosaic import TILE
 from polarcam.core.site_filters import WINDOW
 from polarcam.core.stokes import Floats
-from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, multiply, prefetch, store
+from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, prefetch, product, store, store_six
 
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
 TAPS = WINDOW**2 // 2
@@ -103,9 +103,8 @@ def _filter(
                     for ahead in range(0, share, TERMS_OF_A_CACHE_LINE):
                         prefetch(terms, at + ahead)
                 for pair in range(half * pairs, (half + 1) * pairs, PRODUCT_ROWS):
-                    multiply(
-                        weights, (pair * TAPS, TAPS), folded, half * TAPS * LANES, TAPS, halves, (pair * LANES, LANES)
-                    )
+                    sums = product(weights, (pair * TAPS, TAPS), folded, half * TAPS * LANES, TAPS)
+                    store_six(halves, pair * LANES, LANES, sums)
             for pair in range(pairs):
                 even, odd = load(halves, pair * LANES), load(halves, (pairs + pair) * LANES)
                 store(halves, pair * LANES, even + odd)

@@ -9,11 +9,10 @@ from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
 from polarcam.core.smoothing import DARKEST_S0, FAINTEST_DOLP, GATES, LEVELS
-from polarcam.core.stokes import Floats
+from polarcam.core.stokes import COMPONENTS, Floats
 from polarcam.engines.kernels.vectors import LANES, larger, load, load_six, root, spread, store, store_six
 
 U = np.uint64  # unsigned indices spare Numba the test for negative ones
-COMPONENTS = 9
 
 
 @compiled

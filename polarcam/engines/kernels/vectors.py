@@ -14,7 +14,7 @@ from polarcam.core.stokes import Floats
 LANES = 16
 PRODUCT_ROWS = 6  # with two registers each, as many sums as AVX2 has room for
 
-_FLOATS, _INDEX = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
+FLOATS, _INDEX = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -23,20 +23,28 @@ class Vector(types.Type):  # type: ignore[misc]
 
 
 VECTOR = Vector()
-register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), _FLOATS.as_pointer())
+    return builder.bitcast(builder.gep(data, [arguments[1]]), FLOATS.as_pointer())
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     if kind == VECTOR:
         return value
     number = context.cast(builder, value, kind, types.float32)
-    single = builder.insert_element(_FLOATS(ir.Undefined), number, _INDEX(0))
+    single = builder.insert_element(FLOATS(ir.Undefined), number, _INDEX(0))
     return builder.shuffle_vector(single, single, ir.VectorType(_INDEX, LANES)(None))
+
+
+def _calling(name: str, result: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = get_or_insert_function(builder.module, ir.FunctionType(result, [FLOATS]), f"llvm.{name}.v{LANES}f32")
+        return builder.call(function, arguments, fastmath=["nnan"])
+
+    return generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -84,17 +92,28 @@ def load_spread(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def lane(_: Any, values: Any, index: Any) -> Any:
+    return types.float32(VECTOR, types.intp), lambda _, builder, __, both: builder.extract_element(*both)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def larger(_: Any, first: Any, second: Any) -> Any:
     return VECTOR(VECTOR, VECTOR), lambda _, builder, __, both: builder.select(builder.fcmp_ordered(">", *both), *both)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def root(_: Any, values: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS])
-        return builder.call(get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), arguments)
+def magnitude(_: Any, values: Any) -> Any:
+    return VECTOR(VECTOR), _calling("fabs", FLOATS)
 
-    return VECTOR(VECTOR), generate
+
+@intrinsic  # type: ignore[untyped-decorator]
+def largest(_: Any, values: Any) -> Any:
+    return types.float32(VECTOR), _calling("vector.reduce.fmax", ir.FloatType())
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def root(_: Any, values: Any) -> Any:
+    return VECTOR(VECTOR), _calling("sqrt", FLOATS)
 
 
 def _define(operation: Any, instruction: str) -> None:
@@ -118,16 +137,8 @@ _define(operator.truediv, "fdiv")
 
 
 @compiled
-def multiply(
-    left: Floats,
-    left_at: tuple[int, int],
-    right: Floats,
-    right_at: int,
-    depth: int,
-    out: Floats,
-    out_at: tuple[int, int],
-) -> None:
-    """A (PRODUCT_ROWS, depth) matrix times a (depth, LANES) one. Places are a flat start, and a step between rows."""
+def product(left: Floats, left_at: tuple[int, int], right: Floats, right_at: int, depth: int) -> tuple[Any, ...]:
+    """The rows of a (PRODUCT_ROWS, depth) matrix times a (depth, LANES) one. `left_at` is a start and a step."""
     a = b = c = d = e = f = spread(0)
     start, step = left_at
     for index in range(depth):
@@ -138,7 +149,7 @@ def multiply(
         d = d + values * load_spread(left, at + 3 * step)
         e = e + values * load_spread(left, at + 4 * step)
         f = f + values * load_spread(left, at + 5 * step)
-    store_six(out, out_at[0], out_at[1], (a, b, c, d, e, f))
+    return a, b, c, d, e, f
 
 
 @compiled
@@ -158,5 +169,5 @@ def store_six(array: Floats, start: int, step: int, values: tuple[Any, ...]) -> 
 
 
 def in_panels(matrix: Floats) -> Floats:
-    """(..., depth, columns) as the (..., columns / LANES, depth, LANES) that `multiply` takes on the right."""
-    return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-2, -3).astype("float32", order="C")
+    """(..., depth, columns) as the (..., columns / LANES, depth, LANES) that `product` takes on the right."""
+    return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-2, -3).copy()

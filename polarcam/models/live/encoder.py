@@ -7,12 +7,12 @@ from torch.nn import functional
 from polarcam.core.mosaic import TILE, stokes_from_sites
 from polarcam.core.site_filters import site_filters
 from polarcam.core.smoothing import GATES, LEVELS
+from polarcam.core.stokes import COMPONENTS
 from polarcam.models.architectures import Live
 from polarcam.models.layers import ResidualBlock, Trunk, ZeroSumConv, blur, conv, extend, silent
 from polarcam.models.live.smoothing import smoothed
 
 SITES = TILE * TILE
-COMPONENTS = 9  # three colours of S0, S1 and S2
 PATTERNS = 4
 STATES = 32
 DARKEST_LEVEL = 0.01
