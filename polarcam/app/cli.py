@@ -8,11 +8,13 @@ import sys
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from polarcam.app.arguments import parse
+from polarcam.app.streams import Notices, Results
 from polarcam.core.errors import InputError, PolarcamError
+from polarcam.pipeline.workers import sentence
 
 log = logging.getLogger("polarcam")
 
-INTERRUPTED, BROKEN_PIPE = 130, 141
+INTERRUPTED = 130
 
 
 def main(words: list[str] | None = None) -> int:
@@ -26,22 +28,15 @@ def main(words: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\npolarcam: interrupted.", file=sys.stderr)
         return INTERRUPTED
-    except PolarcamError as error:
-        print(f"polarcam: {error}", file=sys.stderr)
+    except (PolarcamError, OSError, MemoryError) as error:
+        print(f"polarcam: {sentence(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except BrokenPipeError:  # as after `| head`: the reader has what it wanted
-        return BROKEN_PIPE
-    except OSError as error:
-        print(f"polarcam: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
-        return 1
-    except MemoryError:
-        print("polarcam: out of memory. Lower --scale, or close other programs.", file=sys.stderr)
-        return 1
     finally:
         log.removeHandler(notices)
 
 
 def console() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Either is None if it was closed at the start, or under pythonw.
+    sys.stdout, sys.stderr = sys.stdout and Results(sys.stdout), sys.stderr and Notices(sys.stderr)
     sys.exit(main())

@@ -24,9 +24,10 @@ def sentence(error: BaseException) -> str:
     log.debug("The cause:", exc_info=error)
     if isinstance(error, PolarcamError):
         return str(error)
-    if isinstance(error, OSError) and error.strerror:
+    if isinstance(error, OSError):
         name = error.filename2 or error.filename or "A file"  # a rename's target, which Excel may be holding
-        return f"{name}: {error.strerror}. Check the path, its permissions, the free space, and that it is not in use."
+        cause = error.strerror or error  # NumPy reports a full disk with a message alone
+        return f"{name}: {cause}. Check the path, its permissions, the free space, and that it is not in use."
     if isinstance(error, MemoryError):
         return "There is not enough memory. Lower the scale, or close other programs."
     return f"Something unexpected failed: {error!r}."
