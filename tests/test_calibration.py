@@ -333,3 +333,9 @@ def test_the_command_refuses_a_polarized_lamp_until_it_is_turned(cli, tmp_path, 
     words = "calibrate", "-o", "a.npz", "--flat", "at0.npy"
     assert (cli(*words), "DoLP of 0.02" in cli.err) == (2, True)
     assert cli(*words, "--turned-flat", "at90.npy") == 0, cli.err
+
+
+def test_a_pattern_of_recordings_needs_no_shell_to_expand_it(cli, tmp_path):
+    for angle in ANGLES_DEG:
+        write_recording(tmp_path / f"angle-{angle}.mcap", SENSOR.frames(8, dolp=1, aop_deg=angle))
+    assert cli("calibrate", "-o", tmp_path / "a.npz", "--polarized", tmp_path / "angle-*.mcap") == 0, cli.err

@@ -41,3 +41,10 @@ def test_a_broken_output_file_is_a_failure(cli, tmp_path, monkeypatch, error):
     path = write_recording(tmp_path / "a.mcap", random_frames(1))
     assert cli("process", path, "-o", tmp_path / "out", "--outputs", "raw") == 1
     assert f"{error.args[-1]}. Check the path" in cli.err
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing/b", "missing does not exist"), (".", "is a folder")])
+def test_an_output_with_no_place_is_refused_before_the_work(cli, tmp_path, name, cause):
+    path = write_recording(tmp_path / "a.mcap", random_frames(1))
+    for words in (["repair", path, "-o"], ["calibrate", "--dark", path, "-o"], ["record", "--source", "synthetic"]):
+        assert (cli(*words, tmp_path / name, "--force"), cause in cli.err) == (2, True)

@@ -57,7 +57,7 @@ def _open_file(path: Path, hints: Hints) -> Clip:
 
 def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
     images = image_files(found)
-    clips = [file for file in found if file.suffix.lower() in (".mcap", *CONTAINERS) and not file.name.startswith(".")]
+    clips = [file for file in found if _is_recording(file)]
     if images and clips:
         log.warning("Reading the images in %s. To read %s instead, name it.", path, min(clips).name)
     in_subfolders = (
@@ -75,14 +75,29 @@ def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
     raise InputError(f"{path} holds no frames. polarcam reads {KNOWN_FORMS}.")
 
 
+def _is_recording(path: Path) -> bool:
+    return path.suffix.lower() in (".mcap", *CONTAINERS) and not path.name.startswith(".")
+
+
+def _matches(pattern: Path) -> tuple[list[Path], Path]:
+    """The matches, and the folder where the search began. Brackets in that folder's name are no pattern."""
+    root = next(parent for parent in pattern.parents if parent.is_dir() or parent == pattern.parents[-1])
+    return sorted(root / name for name in glob.glob(str(pattern.relative_to(root)), root_dir=root)), root
+
+
+def separate_inputs(path: Path) -> list[Path]:
+    """The recordings or folders that a pattern names, since Windows' shells leave it to the program."""
+    found = [] if path.exists() else _matches(path)[0]
+    return found if found and all(each.is_dir() or _is_recording(each) for each in found) else [path]
+
+
 def open_clip(path: Path, hints: Hints) -> Clip:
     try:
         if path.is_file():
             return _open_file(path, hints)
         if path.is_dir():
             return _open_many(path, list(path.iterdir()), path, hints)
-        root = next(parent for parent in path.parents if parent.is_dir() or parent == path.parents[-1])
-        found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root)]
+        found, root = _matches(path)
         if not found:
             raise InputError(f"{path} does not exist, and matches no files as a pattern.")
         return _open_many(path, found, root, hints)

@@ -17,7 +17,7 @@ from zlib_ng.zlib_ng import crc32
 from polarcam.core.errors import InputError
 from polarcam.core.mosaic import TILE, Sensor
 from polarcam.core.version import VERSION
-from polarcam.core.whole_files import whole_or_absent
+from polarcam.core.whole_files import check_new, whole_or_absent
 
 FORMAT_VERSION = 1
 LARGEST_BYTES = 2**30
@@ -59,7 +59,7 @@ class Calibration:
         """A copy under which light that now reads `aop_deg` reads 0."""
         if not math.isfinite(aop_deg):
             raise InputError(f"The AoP zero must be a number of degrees, not {aop_deg}.")
-        return replace(self, aop_zero_deg=(self.aop_zero_deg + aop_deg + 90) % 180 - 90)
+        return replace(self, aop_zero_deg=(self.aop_zero_deg + float(aop_deg) + 90) % 180 - 90)
 
     def check(self, serial: str, sensor: Sensor, origin: tuple[int, int], shape: tuple[int, ...]) -> None:
         """Raises unless it holds for these frames."""
@@ -98,8 +98,7 @@ class Calibration:
         return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        if Path(path).exists() and not force:
-            raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.")
+        check_new(Path(path), force=force)
         with whole_or_absent(Path(path)) as partial:
             partial.write_bytes(self.to_bytes())
 

@@ -4,7 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from polarcam.core.errors import InputError
+
 PARTIAL = ".partial"
+
+
+def check_new(path: Path, *, force: bool) -> None:
+    """Raises unless a file may be written there."""
+    if not path.parent.is_dir():
+        raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the file another name.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.")
 
 
 def partial_name(path: Path) -> Path:

@@ -15,6 +15,7 @@ from polarcam.capture.source import CameraInfo
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.core.frames import Losses, RawFrame
+from polarcam.core.whole_files import check_new
 
 QUEUE_BYTES = 512 * 2**20
 MOST_PRE_TRIGGER_BYTES = 8 * 2**30
@@ -41,8 +42,7 @@ class Extent:
 
 
 def _check_room(path: Path, info: CameraInfo, extent: Extent, *, force: bool) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")
+    check_new(path, force=force)
     held = (extent.pre_trigger_s or 0) * info.fps
     if held * info.frame_bytes > MOST_PRE_TRIGGER_BYTES:
         longest_s = MOST_PRE_TRIGGER_BYTES / info.frame_bytes / info.fps

@@ -1,41 +1,44 @@
 import logging
 from argparse import Namespace
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import polarcam
-from polarcam.capture.clip import Clip, Hints
+from polarcam.app.shared_options import given_hints
+from polarcam.capture.clip import Clip
+from polarcam.capture.inputs import separate_inputs
 from polarcam.core.calibration import Calibration
 from polarcam.core.calibration_fit import report
 from polarcam.core.errors import InputError
 from polarcam.core.shapes import Rectangle
+from polarcam.core.whole_files import check_new
 from polarcam.pipeline.calibrating import calibrate, zeroed_on_clip
 
 log = logging.getLogger(__name__)
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.output.exists() and not arguments.force:
-        raise InputError(f"{arguments.output} exists. Choose another name, or pass --force to replace it.")
+    check_new(arguments.output, force=arguments.force)
     fitting = arguments.dark or arguments.flat or arguments.turned_flat or arguments.polarized
     if fitting and arguments.calibration:
         raise InputError("--calibration takes an existing one to change its zero. Drop it to make a new one.")
     if not (fitting or arguments.zero or arguments.zero_deg is not None):
         raise InputError("There is nothing to calibrate from. Give --dark, --flat, --polarized or --zero.")
-    hints = {field.name: getattr(arguments, field.name) for field in fields(Hints)}
+    if arguments.rectangle and not arguments.zero:
+        raise InputError("--rectangle places the light of --zero. The other steps need the whole frame lit.")
     with ExitStack() as resources:
 
         def opened(path: Path, like: Clip | None = None) -> Clip:
             """Dark and flat frames have no pattern to tell the sensor by."""
-            known = dict(hints)
+            known = given_hints(arguments)
             if like is not None and path.suffix != ".mcap":
                 known["sensor"] = like.first_readable().layout.sensor
             return resources.enter_context(polarcam.open(path, **known, calibration=None))
 
         calibration = Calibration.load(arguments.calibration) if arguments.calibration else None
         if fitting:
-            polarized = list(map(opened, arguments.polarized))
+            polarized = [opened(path) for given in arguments.polarized for path in separate_inputs(given)]
             flat = arguments.flat and opened(arguments.flat, next(iter(polarized), None))
             turned_flat = arguments.turned_flat and opened(arguments.turned_flat, flat)
             dark = arguments.dark and opened(arguments.dark, next(iter(polarized), flat))

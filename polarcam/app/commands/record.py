@@ -13,8 +13,8 @@ from tqdm import tqdm
 from polarcam.app.shared_options import open_camera
 from polarcam.app.signals import STOP, TRIGGER, on_signals
 from polarcam.capture.exposure import clipped_share
-from polarcam.capture.recording.writer import already_there
 from polarcam.core.errors import InputError, PolarcamError
+from polarcam.core.whole_files import check_new
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
 from polarcam.pipeline.recorder import Extent, Recorder
@@ -72,8 +72,9 @@ def run(arguments: Namespace) -> int:
     extent = Extent(arguments.frames, arguments.seconds, arguments.pre_trigger)
     if extent.pre_trigger_s and arguments.trigger == "software":
         raise InputError("--pre-trigger and --trigger software both wait for Enter. Use one of them.")
-    if arguments.output.exists() and not arguments.force:
-        raise already_there(arguments.output)
+    check_new(arguments.output, force=arguments.force)
+    if arguments.output.suffix.lower() != ".mcap":
+        log.warning("%s will be an MCAP recording. `polarcam process` makes other formats of it.", arguments.output)
     requests: SimpleQueue[str] = SimpleQueue()  # safe to fill from a signal handler
     with ExitStack() as resources:
         resources.enter_context(on_signals(TRIGGER, lambda: requests.put("trigger")))

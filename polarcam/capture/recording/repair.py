@@ -7,10 +7,10 @@ from pathlib import Path
 from tqdm import trange
 
 from polarcam.capture.recording.reader import Recording
-from polarcam.capture.recording.writer import RecordingWriter, already_there
+from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses
-from polarcam.core.whole_files import partial_name, whole_or_absent
+from polarcam.core.whole_files import check_new, partial_name, whole_or_absent
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,7 @@ def repair(recording: Recording, out: Path, *, force: bool) -> tuple[int, int]:
     """Returns the counts of frames kept and left out. Those left out are stored as lost by the recorder."""
     if any(path.exists() and path.samefile(recording.path) for path in (out, partial_name(out))):
         raise InputError(f"{out} would replace the recording itself. Repair writes a copy: give it another name.")
-    if out.exists() and not force:
-        raise already_there(out)
+    check_new(out, force=force)
     with whole_or_absent(out) as partial:
         partial.unlink(missing_ok=True)
         return _copy(recording, partial)

@@ -16,6 +16,7 @@ from zlib_ng.zlib_ng import crc32
 from polarcam.capture.recording import format as form
 from polarcam.core.errors import InputError
 from polarcam.core.frames import Losses, RawFrame
+from polarcam.core.whole_files import check_new
 
 INDEXES_PER_WRITE = 4096
 
@@ -27,14 +28,11 @@ def sync(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def already_there(path: Path) -> InputError:
-    return InputError(f"{path} exists. Choose another name, or pass --force to replace it.")
-
-
 class RecordingWriter:
     """A frame is safe from a killed process once `write` returns, and from a power cut after the next `sync`."""
 
     def __init__(self, path: Path, description: dict[str, Any], *, force: bool = False) -> None:
+        check_new(path, force=force)
         self._description = description
         self._lay_out(b"")
         self._block, self._times = form.Block(0), array("Q")
@@ -42,8 +40,6 @@ class RecordingWriter:
         """The old file stays as it is until there is a frame to put in its place."""
         try:
             self._file = path.open("r+b" if self.replacing else "xb", buffering=0)
-        except FileExistsError:
-            raise already_there(path) from None
         except OSError as error:
             raise InputError(f"{path} cannot be created: {error.strerror}. Choose another place.") from None
         with ExitStack() as files:
