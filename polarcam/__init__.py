@@ -1,7 +1,8 @@
 """Capture, reconstruction and display for polarization cameras. See docs/python.md."""
 
-from polarcam.api import Camera, camera, open, process, reconstruct, record, stream
+from polarcam.api import open, process, reconstruct, stream
 from polarcam.api_analysis import calibrate, histogram, measure, picture, profile, white_balance
+from polarcam.api_camera import Camera, camera, record
 from polarcam.capture.clip import Clip
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import BackendError, CameraError, DamagedFrameError, InputError, PolarcamError

@@ -1,5 +1,6 @@
 """What every Source must do. A subclass supplies the fixture `source_name`."""
 
+import time
 from itertools import islice
 
 import numpy as np
@@ -55,3 +56,19 @@ class SourceContract:
             camera.trigger()
             assert next(camera).mosaic.shape == (48, 64)
             assert camera.source.grab(0.1) is None
+
+    def test_a_flush_drops_the_frames_that_wait(self, source_name):
+        with polarcam.camera(source_name, roi=REGION, trigger="software") as camera:
+            camera.trigger()
+            camera.flush()
+            assert camera.source.grab(0.05) is None
+            camera.trigger()
+            assert next(camera).mosaic.shape == (48, 64)
+
+    def test_a_recording_holds_nothing_from_before_its_call(self, source_name, tmp_path):
+        with polarcam.camera(source_name, roi=REGION, fps=100) as camera:
+            before = next(camera)
+            time.sleep(0.1)
+            polarcam.record(camera, tmp_path / "a.mcap", frames=1)
+        with polarcam.open(tmp_path / "a.mcap") as clip:
+            assert clip[0].timestamp_ns - before.timestamp_ns > 0.09e9

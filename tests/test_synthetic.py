@@ -1,3 +1,4 @@
+import time
 from itertools import islice
 
 import numpy as np
@@ -55,3 +56,14 @@ def test_metering_leaves_the_brightest_angle_just_under_clipping(exposure_us):
         camera.meter()
         (frame,) = islice(camera, 1)
     assert 0.75 * 255 < np.percentile(frame.mosaic, 99.99) < 250
+
+
+def test_frames_that_have_waited_are_announced_once(monkeypatch, caplog):
+    monkeypatch.setattr("polarcam.api_camera.LONG_PAUSE_S", 0)
+    with polarcam.camera("synthetic:64x48", fps=100, roi=np.array([0, 0, 32, 32])) as camera:
+        next(camera), time.sleep(0.03), camera.flush(), next(camera)
+        assert not caplog.text
+        for _ in range(2):
+            time.sleep(0.03)
+            next(camera)
+    assert caplog.text.count("flush()") == 1

@@ -164,8 +164,13 @@ class AravisDevice:
         finally:
             self._stream.push_buffer(buffer)
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Aravis keeps its buffers for as long as the stream lives."""
         if self._stream is not None:
             with suppress(self._error):
                 self._camera.stop_acquisition()
-        self._stream = self._camera = None
+        self._stream = None
+
+    def close(self) -> None:
+        self.stop()
+        self._camera = None

@@ -41,6 +41,9 @@ class Device(Protocol):
     def borrow(self, timeout_s: float) -> AbstractContextManager[Buffer | Incomplete | None]:
         """The oldest buffer, which the driver takes back on leaving the context."""
 
+    def stop(self) -> None:
+        """Drops every buffer."""
+
     def close(self) -> None: ...
 
 
@@ -126,6 +129,11 @@ class GenICamCamera:
         self._start()
         self._device.nodes.execute("TriggerSoftware")
         self._triggers_unanswered += 1
+
+    def stop(self) -> None:
+        self._streaming, self._last_id, self._triggers_unanswered = False, 0, 0
+        self._sure_from_ns = dict.fromkeys(self._sure_from_ns, 0)
+        self._device.stop()
 
     def close(self) -> None:
         self._device.close()

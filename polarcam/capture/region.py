@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def snapped(asked: Region | None, sensor_size: tuple[int, int], increments: Region = (1, 1, 1, 1)) -> Region:
     """Rounds down to whole tiles: any other offset would relabel the angles and colours without a sign."""
-    region = [int(value) for value in asked or (0, 0, *sensor_size)]
+    region = [int(value) for value in ((0, 0, *sensor_size) if asked is None else asked)]
     x, y, width, height = (value - value % math.lcm(step, TILE) for value, step in zip(region, increments, strict=True))
     words = ",".join(map(str, region))
     if min(x, y) < 0 or region[0] + region[2] > sensor_size[0] or region[1] + region[3] > sensor_size[1]:
@@ -21,6 +21,6 @@ def snapped(asked: Region | None, sensor_size: tuple[int, int], increments: Regi
         )
     if min(width, height) <= 0:
         raise InputError(f"The region {words} is too small for this camera. Give a larger width and height.")
-    if asked and (x, y, width, height) != tuple(asked):
+    if asked is not None and (x, y, width, height) != tuple(asked):
         log.warning("The region %s was snapped to whole mosaic tiles: %d,%d,%d,%d.", words, x, y, width, height)
     return x, y, width, height

@@ -113,6 +113,9 @@ class Source(Protocol):
     def trigger(self) -> None:
         """Fires the software trigger."""
 
+    def stop(self) -> None:
+        """Ends any streaming, and drops the frames that wait. It starts again at the next `grab`, with any ids."""
+
     def close(self) -> None: ...
 
 

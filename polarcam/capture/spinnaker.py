@@ -100,7 +100,7 @@ class SpinnakerDevice:
     def __init__(self, serial: str | None, *, usb_only: bool) -> None:
         self._sdk = import_sdk()
         self._camera: Any = None
-        self._chunks = False
+        self._chunks = self._streaming = False
         self.nodes: Nodes = SpinnakerNodes(self._sdk, lambda: self._camera.GetNodeMap())
         self._teardown = ExitStack()
         with ExitStack() as on_failure, _translated(self._sdk, "The camera could not be opened"):
@@ -144,6 +144,7 @@ class SpinnakerDevice:
         self.serial, self._camera = found[index][0], cameras.GetByIndex(index)
         self._camera.Init()
         self._at_close(lambda: self._camera.DeInit())
+        self._at_close(self._end_acquisition)
         if self.nodes.get("TLParamsLocked", "Integer"):  # a killed program left it streaming
             with suppress(CameraError):
                 self.nodes.execute("AcquisitionStop")
@@ -163,7 +164,16 @@ class SpinnakerDevice:
         )
         with _translated(self._sdk, "The camera did not start", usb_memory_advice() or "Reconnect it."):
             self._camera.BeginAcquisition()
-        self._at_close(lambda: self._camera.EndAcquisition())
+        self._streaming = True
+
+    def _end_acquisition(self) -> None:
+        if self._streaming:
+            self._streaming = False
+            self._camera.EndAcquisition()
+
+    def stop(self) -> None:
+        with _translated(self._sdk, "The camera did not stop"):
+            self._end_acquisition()
 
     def _describe(self, image: Any) -> Buffer | Incomplete:
         if image.IsIncomplete():

@@ -1,5 +1,6 @@
 """A seeded, simulated camera that knows the exact truth."""
 
+import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -184,6 +185,11 @@ class SyntheticCamera:
     def trigger(self) -> None:
         self.info.check_software_trigger()
         self._triggers.append(self._clock_s())
+
+    def stop(self) -> None:
+        self._triggers.clear()
+        if self._started and self.info.trigger == "off":
+            self._count = max(self._count, math.ceil(self._clock_s() * self.info.fps))
 
     def close(self) -> None:
         pass

@@ -320,7 +320,7 @@ class CameraPtr:
         self._sdk.require(self._camera.stream.read("StreamBufferHandlingMode") == "OldestFirst", "frames would drop")
         if self._camera.refuses_to_start:
             raise SpinnakerException(-1001, "Could not start acquisition")
-        self._camera.streaming = True
+        self._camera.streaming, self._began_s = True, time.monotonic()
 
     def GetNextImage(self, timeout_ms):
         self._sdk.require(self._camera.streaming and type(timeout_ms) is int, "GetNextImage out of order")
@@ -328,8 +328,10 @@ class CameraPtr:
 
     def EndAcquisition(self):
         self._sdk.require(self._camera.streaming and not self._camera.lent, "EndAcquisition out of order")
-        self._camera.streaming = False
-        self._camera.check()
+        camera = self._camera
+        camera.streaming, camera.triggers = False, 0
+        camera.next_id += round((time.monotonic() - self._began_s) * camera.values["AcquisitionFrameRate"])
+        camera.check()
 
     def DeInit(self):
         self._sdk.require(not self._camera.streaming, "DeInit while streaming")

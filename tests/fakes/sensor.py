@@ -51,6 +51,8 @@ class FlawedSensor:
     def close(self):
         pass
 
+    stop = close
+
 
 def cropped(raw, x, y, width, height):
     return replace(raw, mosaic=raw.mosaic[y : y + height, x : x + width], layout=replace(raw.layout, origin=(x, y)))
