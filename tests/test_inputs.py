@@ -323,3 +323,13 @@ def test_a_frame_does_not_change_when_its_array_is_reused():
     frame = polarcam.reconstruct(buffer, model="linear")
     buffer[:] = 100
     assert not frame.valid.any()
+
+
+@pytest.mark.parametrize("values", [BOTTOM[0], BOTTOM[0] & 7, BOTTOM[0] & 0xFFC], ids=["scene", "dark", "10 bits"])
+def test_both_packings_of_12_bits_are_read(tmp_path, values):
+    first, second = values.reshape(-1, 2).T
+    gige = np.stack([first >> 4, first & 15 | (second & 15) << 4, second >> 4], axis=1).astype(np.uint8)
+    for data in (gige, pack(values, 12)):
+        data.tofile(tmp_path / "a.raw")
+        with polarcam.open(tmp_path / "a.raw", size=(160, 128), sensor="mono") as clip:
+            assert np.array_equal(clip[0].mosaic, values << 4)

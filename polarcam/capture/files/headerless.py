@@ -12,6 +12,7 @@ from polarcam.capture.pixels import packed_bytes, unpack
 from polarcam.core.errors import InputError
 from polarcam.core.frames import BIT_DEPTHS, check_size
 from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH, TILE
+from polarcam.core.stokes import Floats
 
 JUDGED_ROWS = 64
 CLEARLY_SMOOTHER = 0.75
@@ -22,6 +23,8 @@ class Reading:
     shape: tuple[int, int]
     bits: int
     big_endian: bool = False
+    gige_packing: bool = False
+    """12Packed, where a pair's first byte holds the first pixel's high bits. In 12p it holds the low ones."""
 
     @property
     def frame_bytes(self) -> int:
@@ -31,14 +34,32 @@ class Reading:
         pixels = unpack(
             np.fromfile(path, np.uint8, self.frame_bytes, offset=index * self.frame_bytes), self.shape, self.bits
         )
+        if self.gige_packing:
+            firsts = pixels.reshape(-1)[::2]
+            firsts[:] = (firsts << 4 & 0xFF00) | (firsts >> 8 & 0x00F0)
         return pixels.byteswap() if self.big_endian else pixels
 
-    def roughness(self, path: Path) -> float:
-        """How much equal sites differ from their neighbours. A wrong reading looks like noise."""
+    def band(self, path: Path) -> Floats:
+        """Rows from the middle of the first frame."""
         rows = min(JUDGED_ROWS, self.shape[0] // TILE * TILE)
-        band = replace(self, shape=(rows, self.shape[1])).frame(path, self.shape[0] // rows // 2).astype(np.float32)
-        steps = max(np.abs(band[TILE:] - band[:-TILE]).sum(), np.abs(band[:, TILE:] - band[:, :-TILE]).sum())
-        return float(steps / (np.abs(band - band.mean()).sum() + 1))
+        return replace(self, shape=(rows, self.shape[1])).frame(path, self.shape[0] // rows // 2).astype(np.float32)
+
+    def roughness(self, path: Path) -> float:
+        """At any scale of the counts. A wrong reading looks like noise."""
+        band = self.band(path)
+        return float(_steps(band) / (np.abs(band - band.mean()).sum() + 1))
+
+
+def _steps(band: Floats) -> float:
+    """How much equal sites differ from their neighbours."""
+    return float(max(np.abs(band[TILE:] - band[:-TILE]).sum(), np.abs(band[:, TILE:] - band[:, :-TILE]).sum()))
+
+
+def _with_packing(reading: Reading, path: Path) -> Reading:
+    """Both packings of 12 bits have one scale, so this holds for frames of plain noise too."""
+    other = replace(reading, gige_packing=True)
+    smoother = reading.bits == 12 and _steps(other.band(path)) < CLEARLY_SMOOTHER * _steps(reading.band(path))
+    return other if smoother else reading
 
 
 def find_reading(path: Path, hints: Hints) -> Reading:
@@ -56,6 +77,7 @@ def find_reading(path: Path, hints: Hints) -> Reading:
             f"{path} has {size:,} bytes, but a {width} x {height} frame has {sizes}. "
             "Give its size with --size WxH, and --bits if it holds several frames."
         )
+    fitting = [_with_packing(form, path) for form in fitting]
     best = min(fitting, key=lambda form: form.bits != hints.bits)
     least = best.roughness(path)
     fitting += [replace(form, big_endian=True) for form in fitting if form.bits == 16]

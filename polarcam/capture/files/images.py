@@ -127,8 +127,8 @@ def _tiff(path: Path, _: Hints) -> Iterator[Pages]:
 @contextmanager
 def _headerless(path: Path, hints: Hints) -> Iterator[Pages]:
     reading = find_reading(path, hints)
-    bits = reading.bits
-    levels = Levels(bits, top_aligned_white(bits), f"{bits} bits, packed") if bits in (10, 12) else None
+    bits, packing = reading.bits, "packed as in GigE Vision" if reading.gige_packing else "packed"
+    levels = Levels(bits, top_aligned_white(bits), f"{bits} bits, {packing}") if bits in (10, 12) else None
     yield Pages(reading.shape, path.stat().st_size // reading.frame_bytes, partial(reading.frame, path), levels=levels)
 
 

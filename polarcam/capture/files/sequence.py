@@ -62,7 +62,7 @@ class ImageSequence:
                     shape, self.lossy, self.levels = pages.shape, pages.lossy, pages.levels
                 if pages.shape != shape or pages.levels != self.levels:
                     raise InputError(
-                        f"{path} ({pages.shape[1]} x {pages.shape[0]}) differs in size from {files[0].name} "
+                        f"{path} ({pages.shape[1]} x {pages.shape[0]}) differs in size or depth from {files[0].name} "
                         f"({shape[1]} x {shape[0]}). Keep one size to a folder, "
                         "or pick files with a pattern such as 'frame_*'."
                     )
