@@ -333,3 +333,21 @@ def test_both_packings_of_12_bits_are_read(tmp_path, values):
         data.tofile(tmp_path / "a.raw")
         with polarcam.open(tmp_path / "a.raw", size=(160, 128), sensor="mono") as clip:
             assert np.array_equal(clip[0].mosaic, values << 4)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "places"), [([7, 8, 9, 12, 13], [0, 1, 2, 5, 6]), ([0, 10, 20, 50, 51], [0, 1, 2, 3, 4])]
+)
+def test_frames_missing_from_a_count_keep_their_time(tmp_path, caplog, numbers, places):
+    for number in numbers:
+        picture(tmp_path / f"cam2-{number}.png", BYTES[0])
+    with polarcam.open(tmp_path, fps=10) as clip:
+        assert [frame.timestamp_ns / 10**8 for frame in clip] == places
+    assert ("skip 2 frames" in caplog.text) == (places[-1] == 6)
+
+
+def test_two_runs_in_one_folder_are_pointed_out(tmp_path, caplog):
+    for name in ("dark_1", "dark_2", "scene_1"):
+        picture(tmp_path / f"{name}.png", BYTES[0])
+    assert len(read(tmp_path)) == 3
+    assert "dark_1.png and scene_1.png" in caplog.text

@@ -42,6 +42,11 @@ def _open_mcap(path: Path, hints: Hints) -> Clip:
     return clip
 
 
+def _open_images(path: Path, files: list[Path], hints: Hints) -> Clip:
+    stack = ImageSequence(files, hints)
+    return BareClip(path, stack, hints, stack.places)
+
+
 def _open_file(path: Path, hints: Hints) -> Clip:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
@@ -51,7 +56,7 @@ def _open_file(path: Path, hints: Hints) -> Clip:
     if suffix in CONTAINERS:
         return BareClip(path, Video(path), hints)
     if suffix in READERS:
-        return BareClip(path, ImageSequence([path], hints), hints)
+        return _open_images(path, [path], hints)
     raise InputError(f"{path} is not a kind of file that polarcam reads: {KNOWN_FORMS}.")
 
 
@@ -67,7 +72,7 @@ def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
         stack = AngleSets(sets, hints)
         return BareClip(path, stack, replace(hints, sensor=stack.sensor, origin=(0, 0)))
     if images:
-        return BareClip(path, ImageSequence(frame_files(images), hints), hints)
+        return _open_images(path, frame_files(images), hints)
     if len(clips) == 1:  # as in the folder that `ros2 bag record` makes
         return _open_file(clips[0], hints)
     if clips:

@@ -1,7 +1,6 @@
 """Four pictures of one scene through a polarizer at 0, 45, 90 and 135 degrees, as datasets hold them."""
 
 import logging
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,12 @@ from polarcam.capture.clip import Hints
 from polarcam.capture.files.images import named_failures, open_pages
 from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.recognition import recognize
+from polarcam.capture.files.sequence import NUMBER
 from polarcam.core.errors import InputError
 from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor
 from polarcam.core.stokes import ANGLES_DEG
 
 log = logging.getLogger(__name__)
-
-NUMBER = re.compile(r"\d+")
 
 
 def _grouped(images: list[Path], root: Path, slot: int) -> list[dict[int, Path]]:

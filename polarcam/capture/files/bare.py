@@ -149,8 +149,10 @@ class ArrayReader:
 class BareClip(Clip):
     has_frame_ids = False
 
-    def __init__(self, path: Path, stack: Stack, hints: Hints) -> None:
+    def __init__(self, path: Path, stack: Stack, hints: Hints, places: Sequence[int] | None = None) -> None:
+        """`places` gives each frame's time in frame periods, if some are missing."""
         self.path, self.stack, self._lock = path, stack, threading.Lock()
+        self._places = places or range(len(stack))
         self._fixed_fps = hints.fps
         self._form: str | None = None
         with ExitStack() as on_failure:
@@ -200,8 +202,9 @@ class BareClip(Clip):
         return mosaic
 
     def stamp(self, index: int) -> tuple[int, int]:
+        place = self._places[index]
         with self._lock:
-            timestamp_ns = round(index * 1e9 / self._fixed_fps) if self._fixed_fps else self.stack.timestamp_ns(index)
+            timestamp_ns = round(place * 1e9 / self._fixed_fps) if self._fixed_fps else self.stack.timestamp_ns(index)
         return index, timestamp_ns or 0
 
     def _read(self, index: int) -> RawFrame:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from polarcam.core.errors import InputError
 log = logging.getLogger(__name__)
 
 SAME_FORMAT = {".tiff": ".tif", ".jpeg": ".jpg"}
+NUMBER = re.compile(r"\d+")
+LEAST_SHARE_IN_STEP = 0.75  # of names that follow by 1: with fewer, the numbers are no count of frames
 
 
 def _format(path: Path) -> str:
@@ -36,13 +39,36 @@ def frame_files(images: list[Path]) -> list[Path]:
     counts = Counter(map(_format, images))
     chosen = max(READERS, key=lambda suffix: counts[suffix])
     frames = [path for path in images if _format(path) == chosen]
-    numbered = [path for path in frames if re.search(r"\d", path.stem)]
+    numbered = [path for path in frames if NUMBER.search(path.stem)]
     frames = numbered if len(numbered) > len(frames) / 2 else frames
     if others := set(images) - set(frames):
         log.warning(
             "Left out: %d images of another format or with no number, such as %s.", len(others), min(others).name
         )
+    if len(kinds := {NUMBER.sub("0", path.stem): path.name for path in reversed(numbered)}) > 1:
+        log.warning(
+            "Files such as %s and %s are read as one run. If they are not, pick one kind with a quoted pattern.",
+            *sorted(kinds.values())[:2],
+        )
     return frames
+
+
+def _counted_places(files: list[Path]) -> list[int] | None:
+    """Each file's distance from the first, if their names count frames and skip some."""
+    if len({(path.parent, NUMBER.sub("0", path.stem)) for path in files}) > 1:
+        return None
+    columns = zip(*(map(int, NUMBER.findall(path.stem)) for path in files), strict=True)
+    if len(changing := [column for column in columns if len(set(column)) > 1]) != 1:
+        return None
+    places = [number - changing[0][0] for number in changing[0]]
+    steps = [after - before for before, after in pairwise(places)]
+    if min(steps) < 1 or not LEAST_SHARE_IN_STEP * len(steps) <= steps.count(1) < len(steps):
+        return None
+    after = next(path for path, step in zip(files, steps, strict=False) if step > 1)
+    log.warning(
+        "The files' numbers skip %d frames, first after %s. The gaps keep their time.", sum(steps) - len(steps), after
+    )
+    return places
 
 
 class ImageSequence:
@@ -67,6 +93,7 @@ class ImageSequence:
                         "or pick files with a pattern such as 'frame_*'."
                     )
                 self._frames += [(path, page) for page in range(pages.count)]
+        self.places = _counted_places(files) if len(files) == len(self) else None
 
     def __len__(self) -> int:
         return len(self._frames)
