@@ -160,3 +160,36 @@ def test_an_interrupted_export_leaves_nothing_that_looks_whole_and_keeps_the_las
 def test_what_cannot_be_right_is_refused_before_any_output(process, tmp_path, words):
     assert process(*words.split()) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["run.mcap"]
+
+
+def test_raw_frames_open_again_with_their_layout_and_times(cli, tmp_path):
+    frames = synthetic_frames(3, fps=50, bits=12, black_level=3000, roi=(8, 4, 64, 48))[1]
+    words = "process", write_recording(tmp_path / "a.mcap", frames), "-o", tmp_path / "out", "--model", "linear"
+    assert cli(*words, "--format", "npy", "--outputs", "raw,stokes", "--frames", "1:") == 0
+    for _ in range(2):
+        with polarcam.open(tmp_path / "out") as clip, polarcam.open(tmp_path / "out", black_level=0) as told:
+            assert [(raw.layout, raw.timestamp_ns) for raw in clip] == [
+                (raw.layout, raw.timestamp_ns) for raw in frames[1:]
+            ]
+            assert told[0].layout.black_level == 0
+        assert cli(*words, "--format", "tiff", "--force") == 0
+
+
+def test_files_of_another_format_keep_their_own_index(process, tmp_path):
+    def indexes():
+        return {path.name: [row["frame_id"] for row in table(path)] for path in tmp_path.glob("out/frames*")}
+
+    assert process("out", "--format", "npy", "--frames", ":2") == 0
+    for part in ("2:3", "3:"):
+        assert process("out", "--format", "tiff", "--frames", part, "--force") == 0
+    assert indexes() == {"frames.npy.csv": ["0", "1"], "frames.csv": ["3"]}
+    assert process("out", "--format", "npy", "--frames", "1:2", "--force") == 0
+    assert indexes() == {"frames.tiff.csv": ["3"], "frames.csv": ["1"]}
+
+
+def test_exported_angles_are_never_taken_for_mosaics(cli, tmp_path, monkeypatch):
+    path = write_recording(tmp_path / "a.mcap", synthetic_frames(1, (32, 32), sensor="mono")[1])
+    assert cli("process", path, "-o", tmp_path / "out", "--outputs", "angles", "--model", "linear") == 0
+    monkeypatch.setattr("polarcam.capture.files.angle_sets.recognize", lambda _: "mono")
+    with polarcam.open(tmp_path / "out") as clip:
+        assert len(clip) == 1

@@ -10,6 +10,7 @@ from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.angle_sets import AngleSets, find_angle_sets
 from polarcam.capture.files.bag import Bag
 from polarcam.capture.files.bare import BareClip
+from polarcam.capture.files.exported import find_raw_export
 from polarcam.capture.files.images import READERS
 from polarcam.capture.files.mcap_index import McapIndex
 from polarcam.capture.files.rewritten import RewrittenRecording
@@ -42,8 +43,15 @@ def _open_mcap(path: Path, hints: Hints) -> Clip:
     return clip
 
 
-def _open_images(path: Path, files: list[Path], hints: Hints) -> Clip:
-    stack = ImageSequence(files, hints)
+def _open_images(path: Path, images: list[Path], hints: Hints) -> Clip:
+    export = find_raw_export(images)
+    stack = ImageSequence(export.files if export else frame_files(images), hints)
+    if export and len(stack) == len(export.files):
+        hints, stack.times_ns, stack.levels = (
+            export.under(hints),
+            export.times_ns,
+            None if hints.bits else export.levels,
+        )
     return BareClip(path, stack, hints, stack.places)
 
 
@@ -72,7 +80,7 @@ def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
         stack = AngleSets(sets, hints)
         return BareClip(path, stack, replace(hints, sensor=stack.sensor, origin=(0, 0)))
     if images:
-        return _open_images(path, frame_files(images), hints)
+        return _open_images(path, images, hints)
     if len(clips) == 1:  # as in the folder that `ros2 bag record` makes
         return _open_file(clips[0], hints)
     if clips:

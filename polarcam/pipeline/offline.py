@@ -22,7 +22,7 @@ from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.pipeline.workers import Progress
 
 FILE_FORMATS = {Path(name).suffix: form for form, name in ONE_FILE.items()}
-OTHER_FILES = (".avi", ".mov", ".mkv", ".npy", ".tif", ".tiff", ".jpg")
+OTHER_FILES = (".avi", ".mov", ".mkv", ".webm", ".gif", ".npy", ".npz", ".mat", ".h5", ".tif", ".tiff", ".jpg", ".jpeg")
 
 
 def destination(out: Path, form: str | None) -> tuple[Path, str]:
@@ -30,7 +30,7 @@ def destination(out: Path, form: str | None) -> tuple[Path, str]:
     suffix = "" if out.is_dir() else out.suffix.lower()
     named = FILE_FORMATS.get(suffix)
     if suffix in OTHER_FILES:
-        raise InputError(f"{out} names a file, but {suffix} results go into a folder. Choose the files with --format.")
+        raise InputError(f"{out} names a {suffix} file. Name an .mp4, .png or .csv, or a folder for --format's files.")
     if named and form not in (None, named) and (named, form) != ("snapshot", "png"):
         raise InputError(f"{out} names a {suffix} file, but --format is {form}. Drop --format, or name a folder.")
     form = named or form or "png"
@@ -101,7 +101,8 @@ def check_destination(out: Path, form: str, inputs: list[Path], *, force: bool) 
     if {path.resolve() for path in replaced} & {path.resolve() for path in inputs}:
         raise InputError(f"Writing to {out} would replace the input. Choose another place.")
     if replaced and not force:
-        raise InputError(f"{replaced[0]} exists. Choose another place, or pass --force to replace it.")
+        what = "it" if len(replaced) == 1 else f"all {len(replaced)} files of that export"
+        raise InputError(f"{replaced[0]} exists. Choose another place, or pass --force to replace {what}.")
 
 
 def process(clip: Clip, out: Path, recipe: Recipe, part: slice, progress: Progress, *, force: bool = False) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.capture.clip import Hints
+from polarcam.capture.files.exported import is_exported
 from polarcam.capture.files.images import named_failures, open_pages
 from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.recognition import recognize
@@ -46,7 +47,9 @@ def find_angle_sets(images: list[Path], root: Path, hints: Hints) -> list[list[P
             )
     with open_pages(groups[0][0], hints) as pages, named_failures(groups[0][0]):
         first = np.atleast_3d(pages.read(0))
-    if not np.ptp(first[..., :3], axis=2).any() and recognize(first[..., 0]) in ("color", "mono"):
+    # An enlarged export has a period of its own, which can pass for the polarizers'.
+    made_here = groups[0][0].name.startswith("angles_") and is_exported(groups[0][0])
+    if not (made_here or np.ptp(first[..., :3], axis=2).any()) and recognize(first[..., 0]) in ("color", "mono"):
         return []
     if others := set(images) - {path for group in groups for path in group.values()}:
         log.warning("Left out: %d images that belong to no four-angle set, such as %s.", len(others), min(others).name)

@@ -76,6 +76,7 @@ class ImageSequence:
 
     kind = "images"
     has_checksums = False
+    times_ns: list[int] | None = None
 
     def __init__(self, files: list[Path], hints: Hints) -> None:
         self.files, self._hints = files, hints
@@ -110,8 +111,8 @@ class ImageSequence:
         with named_failures(self.name(index)):
             return self._open[1].read(page)
 
-    def timestamp_ns(self, index: int) -> None:
-        return None
+    def timestamp_ns(self, index: int) -> int | None:
+        return self.times_ns[index] if self.times_ns else None
 
     def close(self) -> None:
         self._open = None

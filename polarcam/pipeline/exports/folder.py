@@ -1,6 +1,7 @@
 """A folder with files for each frame. None of them gets its name until all are written."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.capture.files.exported import ACCOUNT_NAME, INDEX_NAME, set_aside
 from polarcam.core.errors import InputError
 from polarcam.core.frames import PolarFrame
 from polarcam.core.stokes import ANGLES_DEG, to_angles
@@ -18,17 +20,36 @@ from polarcam.pipeline.exports.encoding import write_npy, write_png, write_tiff
 from polarcam.pipeline.exports.recipe import FORMATS, Recipe, Take
 from polarcam.pipeline.exports.tables import table
 
-INDEX_NAME, ACCOUNT_NAME = "frames.csv", "export.json"
+log = logging.getLogger(__name__)
+
 WRITERS = {"png": write_png, "npy": write_npy, "tiff": write_tiff}
+
+
+def _numbered(out: Path, form: str, ending: str = "") -> list[Path]:
+    ours = re.compile(rf"({'|'.join(FORMATS[form][0])})_\d{{6,}}(_\d{{3}})?\.{form}{re.escape(ending)}")
+    return sorted(path for path in out.glob("*") if ours.fullmatch(path.name))
 
 
 def earlier_results(out: Path, form: str, ending: str = "") -> list[Path]:
     """What an export to `out` replaces. Other outputs go too, or they would seem to belong to the new frames."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, and the {form} format needs a folder. Choose another name.")
-    numbered = rf"({'|'.join(FORMATS[form][0])})_\d{{6,}}(_\d{{3}})?\.{form}"
-    ours = re.compile(f"({numbered}|{re.escape(INDEX_NAME)}|{re.escape(ACCOUNT_NAME)}){re.escape(ending)}")
-    return sorted(path for path in out.glob("*") if ours.fullmatch(path.name))
+    notes = [out / (each + ending) for name in (ACCOUNT_NAME, INDEX_NAME) for each in (set_aside(name, form), name)]
+    return _numbered(out, form, ending) + [path for path in notes if path.exists()]
+
+
+def _keep_other_formats_described(out: Path, form: str) -> None:
+    """Their files stay, and the new index would give them other times."""
+    described = [
+        other for other in WRITERS if _numbered(out, other) and not (out / set_aside(ACCOUNT_NAME, other)).exists()
+    ]
+    if (
+        len(described) == 1
+        and described != [form]
+        and all((out / name).exists() for name in (INDEX_NAME, ACCOUNT_NAME))
+    ):
+        kept = [(out / name).rename(out / set_aside(name, described[0])) for name in (INDEX_NAME, ACCOUNT_NAME)]
+        log.warning("The earlier %s files stay. They are now described by %s and %s.", described[0], *kept)
 
 
 def _numbers(frame: PolarFrame, name: str, recipe: Recipe) -> NDArray[Any]:
@@ -88,11 +109,12 @@ def folder_writer(out: Path, recipe: Recipe, account: dict[str, Any]) -> Iterato
         with table(partial_name(index)) as add_rows:
             yield write
         partial_name(out / ACCOUNT_NAME).write_text(json.dumps(account, indent=2) + "\n", "utf-8")
+        _keep_other_formats_described(out, recipe.form)
         # The index goes first and comes last, so a folder that has one is whole.
         index.unlink(missing_ok=True)
         for path in earlier_results(out, recipe.form):
             path.unlink()
-        for path in sorted(earlier_results(out, recipe.form, PARTIAL), key=lambda path: path == partial_name(index)):
+        for path in earlier_results(out, recipe.form, PARTIAL):
             path.replace(path.with_suffix(""))
     finally:
         discard_unfinished()
