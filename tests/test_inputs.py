@@ -336,7 +336,12 @@ def test_both_packings_of_12_bits_are_read(tmp_path, values):
 
 
 @pytest.mark.parametrize(
-    ("numbers", "places"), [([7, 8, 9, 12, 13], [0, 1, 2, 5, 6]), ([0, 10, 20, 50, 51], [0, 1, 2, 3, 4])]
+    ("numbers", "places"),
+    [
+        ([7, 8, 9, 12, 13], [0, 1, 2, 5, 6]),
+        ([0, 10, 20, 50, 51], [0, 1, 2, 3, 4]),
+        ([120058, 120059, 120100, 120101, 120102], [0, 1, 2, 3, 4]),
+    ],
 )
 def test_frames_missing_from_a_count_keep_their_time(tmp_path, caplog, numbers, places):
     for number in numbers:

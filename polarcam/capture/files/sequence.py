@@ -60,7 +60,10 @@ def _counted_places(files: list[Path]) -> list[int] | None:
     columns = zip(*(map(int, NUMBER.findall(path.stem)) for path in files), strict=True)
     if len(changing := [column for column in columns if len(set(column)) > 1]) != 1:
         return None
-    places = [number - changing[0][0] for number in changing[0]]
+    (numbers,) = changing
+    if any((before % 100, after % 100) == (59, 0) for before, after in pairwise(numbers)):  # times of day
+        return None
+    places = [number - numbers[0] for number in numbers]
     steps = [after - before for before, after in pairwise(places)]
     if min(steps) < 1 or not LEAST_SHARE_IN_STEP * len(steps) <= steps.count(1) < len(steps):
         return None
