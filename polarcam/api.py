@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 from polarcam.capture.clip import Clip, Hints
 from polarcam.core.averaging import averaged
 from polarcam.core.calibration import Calibration
+from polarcam.core.errors import InputError
 from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.keeping import KeptPerThread
 from polarcam.core.mosaic import Sensor
@@ -30,10 +30,6 @@ AnyCalibration = Calibration | AnyPath | None
 
 def loaded(calibration: AnyCalibration) -> Calibration | None:
     return calibration if calibration is None or isinstance(calibration, Calibration) else Calibration.load(calibration)
-
-
-def _calibrated(raw: RawFrame, calibration: Calibration | None) -> RawFrame:
-    return replace(raw, calibration=calibration) if calibration else raw
 
 
 def open(  # noqa: A001
@@ -86,9 +82,9 @@ def reconstruct(
     from polarcam.pipeline.reconstruction import Options, Reconstructor
 
     options = Options(os.fspath(model), backend, scale)
-    raw = ArrayReader(Hints(sensor, bits, black_level, origin=origin)).frame(raw)
+    raw = ArrayReader(Hints(sensor, bits, black_level, origin=origin), loaded(calibration)).frame(raw)
     reconstructor = _reconstructors.get(options, lambda: Reconstructor(options))
-    (frame,) = reconstructor.push(_calibrated(raw, loaded(calibration)))
+    (frame,) = reconstructor.push(raw)
     return frame
 
 
@@ -111,8 +107,8 @@ def stream(
     from polarcam.pipeline.reconstruction import Options, Reconstructor
 
     with closing(Reconstructor(Options(os.fspath(model), backend, scale, interpolate))) as reconstructor:
-        reader, given = ArrayReader(Hints(sensor, bits, black_level, origin=origin)), loaded(calibration)
-        for raw in averaged((_calibrated(reader.frame(frame), given) for frame in frames), average):
+        reader = ArrayReader(Hints(sensor, bits, black_level, origin=origin), loaded(calibration))
+        for raw in averaged(map(reader.frame, frames), average):
             yield from reconstructor.push(raw)
 
 
@@ -141,6 +137,11 @@ def process(
     from polarcam.pipeline.exports.recipe import Recipe
     from polarcam.pipeline.reconstruction import Options
 
+    if not isinstance(clip, Clip):
+        raise InputError(f"polarcam.process takes an open clip, not a {type(clip).__name__}. Use polarcam.open first.")
+    outputs = [
+        name for word in ([outputs] if isinstance(outputs, str) else outputs) for name in word.split(",") if name
+    ]
     path, form = offline.destination(Path(out), format)
     named = dict(regions) if isinstance(regions, Mapping) else {f"R{n}": each for n, each in enumerate(regions, 1)}
     options = Options(os.fspath(model), backend, scale, interpolate)

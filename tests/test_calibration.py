@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -339,3 +340,12 @@ def test_a_pattern_of_recordings_needs_no_shell_to_expand_it(cli, tmp_path):
     for angle in ANGLES_DEG:
         write_recording(tmp_path / f"angle-{angle}.mcap", SENSOR.frames(8, dolp=1, aop_deg=angle))
     assert cli("calibrate", "-o", tmp_path / "a.npz", "--polarized", tmp_path / "angle-*.mcap") == 0, cli.err
+
+
+def test_a_bare_crop_needs_its_origin(tmp_path, calibration):
+    np.save(tmp_path / "crop.npy", crop := SENSOR.frame().mosaic[8:, 16:])
+    for read in (partial(polarcam.open, tmp_path / "crop.npy"), partial(polarcam.reconstruct, crop, model="linear")):
+        with pytest.raises(InputError, match="--origin"):
+            read(calibration=calibration)
+    with polarcam.open(tmp_path / "crop.npy", calibration=calibration, origin=(16, 8)) as clip:
+        assert clip[0].calibration is calibration

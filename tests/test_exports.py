@@ -193,3 +193,11 @@ def test_exported_angles_are_never_taken_for_mosaics(cli, tmp_path, monkeypatch)
     monkeypatch.setattr("polarcam.capture.files.angle_sets.recognize", lambda _: "mono")
     with polarcam.open(tmp_path / "out") as clip:
         assert len(clip) == 1
+
+
+def test_the_library_takes_outputs_as_the_command_does(process, tmp_path):
+    with polarcam.open("run.mcap") as clip:
+        polarcam.process(clip, "out", format="npy", outputs="s0,raw", model="linear", frames=slice(1))
+    assert sorted(path.stem for path in tmp_path.glob("out/*.npy")) == ["raw_000000", "s0_000000"]
+    with pytest.raises(polarcam.InputError, match="open clip"):
+        polarcam.process("run.mcap", "other")

@@ -356,3 +356,12 @@ def test_two_runs_in_one_folder_are_pointed_out(tmp_path, caplog):
         picture(tmp_path / f"{name}.png", BYTES[0])
     assert len(read(tmp_path)) == 3
     assert "dark_1.png and scene_1.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("mosaic", "layout", "cause"),
+    [(BOTTOM[0], {"bits": 12}, "white_level"), (BYTES, {}, "shape"), (BYTES[0], {"sensor": "colour"}, "color or mono")],
+)
+def test_a_frame_that_its_layout_does_not_fit_is_refused(mosaic, layout, cause):
+    with pytest.raises(polarcam.InputError, match=cause):
+        polarcam.reconstruct(polarcam.RawFrame(mosaic, polarcam.Layout(**layout)), model="linear")

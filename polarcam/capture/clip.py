@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
-from polarcam.capture.source import check_calibration, check_sensor
+from polarcam.capture.source import check_calibration
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import Losses, RawFrame
+from polarcam.core.frames import Losses, RawFrame, check_sensor
 from polarcam.core.mosaic import Sensor
 
 log = logging.getLogger(__name__)

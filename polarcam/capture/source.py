@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.frames import BIT_DEPTHS, Layout, RawFrame, top_aligned_white
+from polarcam.core.frames import BIT_DEPTHS, Layout, RawFrame, check_sensor, top_aligned_white
 from polarcam.core.mosaic import Sensor
 
 log = logging.getLogger(__name__)
@@ -128,11 +128,6 @@ def check_calibration(calibration: Calibration, serial: str, layout: Layout, sha
 def longest_exposure_us(fps: float) -> float:
     """That does not lower this frame rate."""
     return 0.95e6 / fps
-
-
-def check_sensor(sensor: str | None) -> None:
-    if sensor not in (None, "color", "mono"):
-        raise InputError(f"The sensor must be color or mono, not '{sensor}'.")
 
 
 def check_range(what: str, value: float, limits: tuple[float, float], unit: str) -> None:

@@ -29,6 +29,11 @@ def check_size(width: int, height: int, what: object) -> None:
         raise InputError(f"{what} claims {width} x {height} pixels. The limit is {MOST_PIXELS // 10**6} million.")
 
 
+def check_sensor(sensor: str | None) -> None:
+    if sensor not in (None, "color", "mono"):
+        raise InputError(f"The sensor must be color or mono, not '{sensor}'.")
+
+
 def top_aligned_white(bits: int) -> int:
     """The largest value of `bits`-deep data as cameras store it: in a byte, or at the top of a 16-bit word."""
     return 255 if bits == 8 else (2**bits - 1) << (16 - bits)
@@ -46,6 +51,7 @@ class Layout:
     """The sensor's (x, y) of the mosaic's first pixel."""
 
     def __post_init__(self) -> None:
+        check_sensor(self.sensor)
         if not 0 <= self.black_level < self.white_level:
             raise InputError(f"The black level must be from 0 to below {self.white_level:g}, not {self.black_level:g}.")
 

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
             clip,
             arguments.output,
             format=arguments.format,
-            outputs=[name for word in arguments.outputs or () for name in word.split(",") if name],
+            outputs=arguments.outputs or (),
             frames=arguments.frames,
             model=arguments.model,
             backend=arguments.backend,

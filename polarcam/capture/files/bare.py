@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.levels import LARGEST_FRACTION, Levels, find_levels
 from polarcam.capture.files.recognition import misplaced_origin, recognize
+from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Layout, RawFrame, check_size
 from polarcam.core.mosaic import TILE, Sensor
@@ -122,20 +124,41 @@ def check_white_level(mosaic: NDArray[Any], layout: Layout, name: str) -> None:
         )
 
 
+def check_place(calibration: Calibration | None, hints: Hints, shape: tuple[int, ...], name: object) -> None:
+    """A bare frame is taken to start at the sensor's corner, so a crop would get other pixels' corrections."""
+    if calibration is None or calibration.maps is None or hints.origin is not None:
+        return
+    covered = calibration.maps.shape[1:]
+    if np.less_equal(shape, covered).all() and (shape, (0, 0)) != (covered, calibration.origin):
+        raise InputError(
+            f"{name} is a part of the sensor, and the calibration needs to know which. "
+            "Give its first pixel's place with --origin X,Y, even if that is 0,0."
+        )
+
+
 class ArrayReader:
     """Makes raw frames of bare arrays. All are read like the first."""
 
-    def __init__(self, hints: Hints) -> None:
-        self._hints, self._count = hints, 0
+    def __init__(self, hints: Hints, calibration: Calibration | None) -> None:
+        """The calibration replaces a frame's own."""
+        self._hints, self._calibration, self._count = hints, calibration, 0
         self._layout: Layout | None = None
+
+    def _described(self, raw: RawFrame) -> RawFrame:
+        if self._hints != Hints():
+            raise InputError(
+                "A RawFrame has its own layout. Give sensor, bits, black_level and origin to polarcam.open."
+            )
+        mosaic, white = raw.mosaic, raw.layout.white_level
+        if mosaic.ndim != 2:
+            raise InputError(f"Frame {raw.frame_id} has the shape {mosaic.shape}. A mosaic is (height, width).")
+        if white == Layout().white_level and mosaic.itemsize > 1 and mosaic.dtype.kind in "ui" and mosaic.max() > white:
+            raise InputError(f"Frame {raw.frame_id} has values up to {mosaic.max()}. Give its Layout a white_level.")
+        return replace(raw, calibration=self._calibration) if self._calibration else raw
 
     def frame(self, array: Any) -> RawFrame:
         if isinstance(array, RawFrame):
-            if self._hints != Hints():
-                raise InputError(
-                    "A RawFrame has its own layout. Give sensor, bits, black_level and origin to polarcam.open."
-                )
-            return array
+            return self._described(array)
         name, index = f"Array {self._count}" if self._count else "The array", self._count
         mosaic, self._count = one_channel(np.asarray(array), name), index + 1
         if self._layout is None:
@@ -143,7 +166,8 @@ class ArrayReader:
             self._layout, assumed = find_layout([mosaic], self._hints, levels, name, strict=False)
             log.log(logging.WARNING if NO_PATTERN in assumed else logging.INFO, "Reading %s.", assumed)
         check_white_level(mosaic, self._layout, name)
-        return RawFrame(mosaic, self._layout, index, round(index * 1e9 / DEFAULT_FPS))
+        check_place(self._calibration, self._hints, mosaic.shape, name)
+        return RawFrame(mosaic, self._layout, index, round(index * 1e9 / DEFAULT_FPS), calibration=self._calibration)
 
 
 class BareClip(Clip):
@@ -153,7 +177,7 @@ class BareClip(Clip):
         """`places` gives each frame's time in frame periods, if some are missing."""
         self.path, self.stack, self._lock = path, stack, threading.Lock()
         self._places = places or range(len(stack))
-        self._fixed_fps = hints.fps
+        self._hints, self._fixed_fps = hints, hints.fps
         self._form: str | None = None
         with ExitStack() as on_failure:
             on_failure.callback(stack.close)
@@ -200,6 +224,11 @@ class BareClip(Clip):
             )
         self._form = form
         return mosaic
+
+    def use_calibration(self, calibration: Calibration | None) -> None:
+        if calibration:
+            check_place(calibration, self._hints, self.first_readable().mosaic.shape, self.path)
+        super().use_calibration(calibration)
 
     def stamp(self, index: int) -> tuple[int, int]:
         place = self._places[index]
