@@ -349,3 +349,11 @@ def test_a_bare_crop_needs_its_origin(tmp_path, calibration):
             read(calibration=calibration)
     with polarcam.open(tmp_path / "crop.npy", calibration=calibration, origin=(16, 8)) as clip:
         assert clip[0].calibration is calibration
+
+
+def test_what_the_fit_must_take_on_trust_is_told(caplog):
+    dark, (flat, turned_flat) = shot(SENSOR, level=0), flat_fields(SENSOR, 0.025)
+    fit(dark, flat, turned(count=16), turned_flat=turned_flat)
+    assert not caplog.text
+    fit(dark, flat, turned(count=16, dolp=0.94), turned_flat=flat_fields(SENSOR, 0.025)[0])
+    assert ["not turned" in caplog.messages[0], "DoLP of 0.92" in caplog.messages[1]] == [True, True]

@@ -1,5 +1,6 @@
 """Fits a calibration to dark frames, a flat field, and polarized light at angles that it works out itself."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from polarcam.core.calibration import Calibration
 from polarcam.core.calibration_shots import (
+    MOST_UNTURNED_FLAT_DOLP,
     Shot,
     check_alike,
     check_dark,
@@ -24,8 +26,11 @@ from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor, color_c
 from polarcam.core.polarization import dolp_and_aop
 from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats, from_angles, turned
 
+log = logging.getLogger(__name__)
+
 LEAST_ANGLES, DISTINCT_DEG, WIDEST_GAP_DEG = 4, 10, 75
 ROUNDS = 200
+DOUBTFUL_DOLP_SHARE = 0.97
 FAULTY_GAIN, FAULTY_POLARIZER, MOST_FAULTY = 0.3, 0.4, 0.01
 # For each error: its words, its format, and the rise that is too small to matter.
 ERRORS = {
@@ -198,6 +203,23 @@ def _check(
         raise InputError(f"{lone.name}: one frame cannot tell the sensor's errors from noise. Take 16 or more.")
 
 
+def _tell_what_is_trusted(dark: Shot | None, flat: Shot | None, polarized: Sequence[Shot], source_dolp: float) -> None:
+    """No frame can tell a fault of the light from one of the sensor, so the report's errors cannot show these."""
+    if flat and (dolp := flat.dolp(dark).max()) > MOST_UNTURNED_FLAT_DOLP:
+        log.warning(
+            "The two flat fields together read a DoLP of %.3f, which is taken as the sensor's error. "
+            "If the lamp was not turned by 90°, every reading will be off by as much.",
+            dolp,
+        )
+    dolp = np.mean([shot.dolp(dark) for shot in polarized] or [[source_dolp]], axis=0).min()
+    if dolp < DOUBTFUL_DOLP_SHARE * source_dolp:
+        log.warning(
+            "The polarized light reads a DoLP of %.2f, and is taken to have %g. If the polarizer is at fault, "
+            "every DoLP will be %.0f%% too high: then give the light's true DoLP.",
+            *(dolp, source_dolp, 100 * (source_dolp / dolp - 1)),
+        )
+
+
 def fit(
     dark: Shot | None,
     flat: Shot | None,
@@ -209,6 +231,7 @@ def fit(
     _check(dark, flat, turned_flat, polarized, source_dolp)
     if flat and turned_flat:
         flat = unpolarized(flat, turned_flat, dark)
+    _tell_what_is_trusted(dark, flat, polarized, source_dolp)
     shots = [shot for shot in (flat, *polarized, dark) if shot]
     first, layout = shots[0].mean, shots[0].mean.layout
     lights, even, sources = [shot.light(dark) for shot in polarized], flat.light(dark) if flat else None, None

@@ -61,6 +61,10 @@ class Shot:
         """(colour, 3), over the whole frame."""
         return tile_stokes(sampled(self.light(dark)), self.mean.layout.sensor).mean(axis=(0, 1))
 
+    def dolp(self, dark: "Shot | None") -> Floats:
+        """For each colour."""
+        return dolp_and_aop(self.stokes(dark))[0]
+
     def aop_deg(self, dark: "Shot | None") -> float:
         return float(np.degrees(dolp_and_aop(self.stokes(dark).mean(axis=0, keepdims=True))[1][0]))
 
@@ -182,7 +186,7 @@ def check_light(shot: Shot, dark: Shot | None, dolp: float) -> None:
 
 def doubtful_polarization(flat: Shot, dark: Shot | None) -> str:
     """Why this flat field will not do alone, or nothing. A polarized lamp reads just as unequal gains do."""
-    if (dolp := dolp_and_aop(flat.stokes(dark))[0].max()) <= MOST_UNTURNED_FLAT_DOLP:
+    if (dolp := flat.dolp(dark).max()) <= MOST_UNTURNED_FLAT_DOLP:
         return ""
     return (
         f"It reads a DoLP of {dolp:.3f}. If that is the light's and not the sensor's, every reading would be off by "
