@@ -21,6 +21,7 @@ from polarcam.core import stokes
 CAMERA, FRAMES = synthetic_frames(3, (160, 128), bits=12)
 TOP = np.stack([frame.mosaic for frame in FRAMES])
 BOTTOM, BYTES = TOP >> 4, (TOP >> 8).astype(np.uint8)
+SPARKLE = np.random.default_rng(0).integers(0, 2600, TOP[0].shape, np.uint16)
 
 
 def read(path, **hints):
@@ -325,7 +326,9 @@ def test_a_frame_does_not_change_when_its_array_is_reused():
     assert not frame.valid.any()
 
 
-@pytest.mark.parametrize("values", [BOTTOM[0], BOTTOM[0] & 7, BOTTOM[0] & 0xFFC], ids=["scene", "dark", "10 bits"])
+@pytest.mark.parametrize(
+    "values", [BOTTOM[0], BOTTOM[0] & 7, BOTTOM[0] & 0xFFC, SPARKLE], ids=["scene", "dark", "10 bits", "rough"]
+)
 def test_both_packings_of_12_bits_are_read(tmp_path, values):
     first, second = values.reshape(-1, 2).T
     gige = np.stack([first >> 4, first & 15 | (second & 15) << 4, second >> 4], axis=1).astype(np.uint8)

@@ -56,10 +56,12 @@ def _steps(band: Floats) -> float:
 
 
 def _with_packing(reading: Reading, path: Path) -> Reading:
-    """Both packings of 12 bits have one scale, so this holds for frames of plain noise too."""
+    """The two packings of 12 bits differ in every other pixel. They have one scale, so plain noise tells them too."""
+    if reading.bits != 12:
+        return reading
     other = replace(reading, gige_packing=True)
-    smoother = reading.bits == 12 and _steps(other.band(path)) < CLEARLY_SMOOTHER * _steps(reading.band(path))
-    return other if smoother else reading
+    usual_steps, other_steps = (_steps(each.band(path)[:, ::2]) for each in (reading, other))
+    return other if other_steps < CLEARLY_SMOOTHER * usual_steps else reading
 
 
 def find_reading(path: Path, hints: Hints) -> Reading:
