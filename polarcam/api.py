@@ -139,13 +139,10 @@ def process(
 
     if not isinstance(clip, Clip):
         raise InputError(f"polarcam.process takes an open clip, not a {type(clip).__name__}. Use polarcam.open first.")
-    outputs = [
-        name for word in ([outputs] if isinstance(outputs, str) else outputs) for name in word.split(",") if name
-    ]
+    words = [outputs] if isinstance(outputs, str) else outputs
+    names = tuple(name for word in words for name in word.split(",") if name)
     path, form = offline.destination(Path(out), format)
     named = dict(regions) if isinstance(regions, Mapping) else {f"R{n}": each for n, each in enumerate(regions, 1)}
     options = Options(os.fspath(model), backend, scale, interpolate)
-    recipe = Recipe(
-        form, tuple(outputs), options, display or Display(), average, slow, compare, regions=named, line=line
-    )
+    recipe = Recipe(form, names, options, display or Display(), average, slow, compare, regions=named, line=line)
     return offline.process(clip, path, recipe, frames, progress, force=force)

@@ -47,11 +47,8 @@ def _open_images(path: Path, images: list[Path], hints: Hints) -> Clip:
     export = find_raw_export(images)
     stack = ImageSequence(export.files if export else frame_files(images), hints)
     if export and len(stack) == len(export.files):
-        hints, stack.times_ns, stack.levels = (
-            export.under(hints),
-            export.times_ns,
-            None if hints.bits else export.levels,
-        )
+        hints, stack.times_ns = export.under(hints), export.times_ns
+        stack.levels = None if hints.bits else export.levels
     return BareClip(path, stack, hints, stack.places)
 
 

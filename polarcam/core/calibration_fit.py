@@ -211,7 +211,7 @@ def _tell_what_is_trusted(dark: Shot | None, flat: Shot | None, polarized: Seque
             "If the lamp was not turned by 90°, every reading will be off by as much.",
             dolp,
         )
-    dolp = np.mean([shot.dolp(dark) for shot in polarized] or [[source_dolp]], axis=0).min()
+    dolp = np.mean([shot.dolp(dark) for shot in polarized], axis=0).min() if polarized else source_dolp
     if dolp < DOUBTFUL_DOLP_SHARE * source_dolp:
         log.warning(
             "The polarized light reads a DoLP of %.2f, and is taken to have %g. If the polarizer is at fault, "

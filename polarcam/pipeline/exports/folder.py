@@ -31,7 +31,7 @@ def _numbered(out: Path, form: str, ending: str = "") -> list[Path]:
 
 
 def earlier_results(out: Path, form: str, ending: str = "") -> list[Path]:
-    """What an export to `out` replaces. Other outputs go too, or they would seem to belong to the new frames."""
+    """What an export to `out` replaces, the index last. Other outputs go too, or they would seem to be the new ones."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file, and the {form} format needs a folder. Choose another name.")
     notes = [out / (each + ending) for name in (ACCOUNT_NAME, INDEX_NAME) for each in (set_aside(name, form), name)]
@@ -43,12 +43,9 @@ def _keep_other_formats_described(out: Path, form: str) -> None:
     described = [
         other for other in WRITERS if _numbered(out, other) and not (out / set_aside(ACCOUNT_NAME, other)).exists()
     ]
-    if (
-        len(described) == 1
-        and described != [form]
-        and all((out / name).exists() for name in (INDEX_NAME, ACCOUNT_NAME))
-    ):
-        kept = [(out / name).rename(out / set_aside(name, described[0])) for name in (INDEX_NAME, ACCOUNT_NAME)]
+    notes = out / INDEX_NAME, out / ACCOUNT_NAME
+    if len(described) == 1 and described != [form] and all(path.exists() for path in notes):
+        kept = [path.replace(out / set_aside(path.name, described[0])) for path in notes]
         log.warning("The earlier %s files stay. They are now described by %s and %s.", described[0], *kept)
 
 
