@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -333,3 +334,26 @@ def test_the_command_refuses_a_polarized_lamp_until_it_is_turned(cli, tmp_path, 
     words = "calibrate", "-o", "a.npz", "--flat", "at0.npy"
     assert (cli(*words), "DoLP of 0.02" in cli.err) == (2, True)
     assert cli(*words, "--turned-flat", "at90.npy") == 0, cli.err
+
+
+def test_a_pattern_of_recordings_needs_no_shell_to_expand_it(cli, tmp_path):
+    for angle in ANGLES_DEG:
+        write_recording(tmp_path / f"angle-{angle}.mcap", SENSOR.frames(8, dolp=1, aop_deg=angle))
+    assert cli("calibrate", "-o", tmp_path / "a.npz", "--polarized", tmp_path / "angle-*.mcap") == 0, cli.err
+
+
+def test_a_bare_crop_needs_its_origin(tmp_path, calibration):
+    np.save(tmp_path / "crop.npy", crop := SENSOR.frame().mosaic[8:, 16:])
+    for read in (partial(polarcam.open, tmp_path / "crop.npy"), partial(polarcam.reconstruct, crop, model="linear")):
+        with pytest.raises(InputError, match="--origin"):
+            read(calibration=calibration)
+    with polarcam.open(tmp_path / "crop.npy", calibration=calibration, origin=(16, 8)) as clip:
+        assert clip[0].calibration is calibration
+
+
+def test_what_the_fit_must_take_on_trust_is_told(caplog):
+    dark, (flat, turned_flat) = shot(SENSOR, level=0), flat_fields(SENSOR, 0.025)
+    fit(dark, flat, turned(count=16), turned_flat=turned_flat)
+    assert not caplog.text
+    fit(dark, flat, turned(count=16, dolp=0.94), turned_flat=flat_fields(SENSOR, 0.025)[0])
+    assert ["not turned" in caplog.messages[0], "DoLP of 0.92" in caplog.messages[1]] == [True, True]

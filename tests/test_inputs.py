@@ -21,6 +21,7 @@ from polarcam.core import stokes
 CAMERA, FRAMES = synthetic_frames(3, (160, 128), bits=12)
 TOP = np.stack([frame.mosaic for frame in FRAMES])
 BOTTOM, BYTES = TOP >> 4, (TOP >> 8).astype(np.uint8)
+SPARKLE = np.random.default_rng(0).integers(0, 2600, TOP[0].shape, np.uint16)
 
 
 def read(path, **hints):
@@ -323,3 +324,47 @@ def test_a_frame_does_not_change_when_its_array_is_reused():
     frame = polarcam.reconstruct(buffer, model="linear")
     buffer[:] = 100
     assert not frame.valid.any()
+
+
+@pytest.mark.parametrize(
+    "values", [BOTTOM[0], BOTTOM[0] & 7, BOTTOM[0] & 0xFFC, SPARKLE], ids=["scene", "dark", "10 bits", "rough"]
+)
+def test_both_packings_of_12_bits_are_read(tmp_path, values):
+    first, second = values.reshape(-1, 2).T
+    gige = np.stack([first >> 4, first & 15 | (second & 15) << 4, second >> 4], axis=1).astype(np.uint8)
+    for data in (gige, pack(values, 12)):
+        data.tofile(tmp_path / "a.raw")
+        with polarcam.open(tmp_path / "a.raw", size=(160, 128), sensor="mono") as clip:
+            assert np.array_equal(clip[0].mosaic, values << 4)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "places"),
+    [
+        ([7, 8, 9, 12, 13], [0, 1, 2, 5, 6]),
+        ([0, 10, 20, 50, 51], [0, 1, 2, 3, 4]),
+        ([120058, 120059, 120100, 120101, 120102], [0, 1, 2, 3, 4]),
+    ],
+)
+def test_frames_missing_from_a_count_keep_their_time(tmp_path, caplog, numbers, places):
+    for number in numbers:
+        picture(tmp_path / f"cam2-{number}.png", BYTES[0])
+    with polarcam.open(tmp_path, fps=10) as clip:
+        assert [frame.timestamp_ns / 10**8 for frame in clip] == places
+    assert ("skip 2 frames" in caplog.text) == (places[-1] == 6)
+
+
+def test_two_runs_in_one_folder_are_pointed_out(tmp_path, caplog):
+    for name in ("dark_1", "dark_2", "scene_1"):
+        picture(tmp_path / f"{name}.png", BYTES[0])
+    assert len(read(tmp_path)) == 3
+    assert "dark_1.png and scene_1.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("mosaic", "layout", "cause"),
+    [(BOTTOM[0], {"bits": 12}, "white_level"), (BYTES, {}, "shape"), (BYTES[0], {"sensor": "colour"}, "color or mono")],
+)
+def test_a_frame_that_its_layout_does_not_fit_is_refused(mosaic, layout, cause):
+    with pytest.raises(polarcam.InputError, match=cause):
+        polarcam.reconstruct(polarcam.RawFrame(mosaic, polarcam.Layout(**layout)), model="linear")

@@ -10,6 +10,7 @@ from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.angle_sets import AngleSets, find_angle_sets
 from polarcam.capture.files.bag import Bag
 from polarcam.capture.files.bare import BareClip
+from polarcam.capture.files.exported import find_raw_export
 from polarcam.capture.files.images import READERS
 from polarcam.capture.files.mcap_index import McapIndex
 from polarcam.capture.files.rewritten import RewrittenRecording
@@ -42,6 +43,15 @@ def _open_mcap(path: Path, hints: Hints) -> Clip:
     return clip
 
 
+def _open_images(path: Path, images: list[Path], hints: Hints) -> Clip:
+    export = find_raw_export(images)
+    stack = ImageSequence(export.files if export else frame_files(images), hints)
+    if export and len(stack) == len(export.files):
+        hints, stack.times_ns = export.under(hints), export.times_ns
+        stack.levels = None if hints.bits else export.levels
+    return BareClip(path, stack, hints, stack.places)
+
+
 def _open_file(path: Path, hints: Hints) -> Clip:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
@@ -51,13 +61,13 @@ def _open_file(path: Path, hints: Hints) -> Clip:
     if suffix in CONTAINERS:
         return BareClip(path, Video(path), hints)
     if suffix in READERS:
-        return BareClip(path, ImageSequence([path], hints), hints)
+        return _open_images(path, [path], hints)
     raise InputError(f"{path} is not a kind of file that polarcam reads: {KNOWN_FORMS}.")
 
 
 def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
     images = image_files(found)
-    clips = [file for file in found if file.suffix.lower() in (".mcap", *CONTAINERS) and not file.name.startswith(".")]
+    clips = [file for file in found if _is_recording(file)]
     if images and clips:
         log.warning("Reading the images in %s. To read %s instead, name it.", path, min(clips).name)
     in_subfolders = (
@@ -67,12 +77,28 @@ def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
         stack = AngleSets(sets, hints)
         return BareClip(path, stack, replace(hints, sensor=stack.sensor, origin=(0, 0)))
     if images:
-        return BareClip(path, ImageSequence(frame_files(images), hints), hints)
+        return _open_images(path, images, hints)
     if len(clips) == 1:  # as in the folder that `ros2 bag record` makes
         return _open_file(clips[0], hints)
     if clips:
         raise InputError(f"{path} holds {len(clips)} recordings. Name one of them, such as {min(clips)}.")
     raise InputError(f"{path} holds no frames. polarcam reads {KNOWN_FORMS}.")
+
+
+def _is_recording(path: Path) -> bool:
+    return path.suffix.lower() in (".mcap", *CONTAINERS) and not path.name.startswith(".")
+
+
+def _matches(pattern: Path) -> tuple[list[Path], Path]:
+    """The matches, and the folder where the search began. Brackets in that folder's name are no pattern."""
+    root = next(parent for parent in pattern.parents if parent.is_dir() or parent == pattern.parents[-1])
+    return sorted(root / name for name in glob.glob(str(pattern.relative_to(root)), root_dir=root)), root
+
+
+def separate_inputs(path: Path) -> list[Path]:
+    """The recordings or folders that a pattern names, since Windows' shells leave it to the program."""
+    found = [] if path.exists() else _matches(path)[0]
+    return found if found and all(each.is_dir() or _is_recording(each) for each in found) else [path]
 
 
 def open_clip(path: Path, hints: Hints) -> Clip:
@@ -81,8 +107,7 @@ def open_clip(path: Path, hints: Hints) -> Clip:
             return _open_file(path, hints)
         if path.is_dir():
             return _open_many(path, list(path.iterdir()), path, hints)
-        root = next(parent for parent in path.parents if parent.is_dir() or parent == path.parents[-1])
-        found = [root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root)]
+        found, root = _matches(path)
         if not found:
             raise InputError(f"{path} does not exist, and matches no files as a pattern.")
         return _open_many(path, found, root, hints)
