@@ -7,6 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
 
 from polarcam.core.compiled import compiled
 from polarcam.core.stokes import Floats
@@ -168,6 +169,6 @@ def store_six(array: Floats, start: int, step: int, values: tuple[Any, ...]) -> 
     store(array, start + 5 * step, values[5])
 
 
-def in_panels(matrix: Floats) -> Floats:
+def in_panels(matrix: NDArray[Any]) -> NDArray[Any]:
     """(..., depth, columns) as the (..., columns / LANES, depth, LANES) that `product` takes on the right."""
     return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-2, -3).copy()
