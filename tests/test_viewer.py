@@ -158,3 +158,15 @@ def test_a_cameras_plot_keeps_its_time_when_the_clock_is_reset(stamps_s, ids):
         for _ in range(2):  # as while the picture is paused
             traces.add("R1", measure(reconstruct(raw, model="linear")), raw)
     assert traces.series("dolp")["R1"][0].tolist() == [row["time_s"] for row in traces.rows()] == [0, 1, 4, 5]
+
+
+def test_no_network_compiles_before_the_first_picture(monkeypatch):
+    go, still = threading.Event(), LinearEngine.still
+    monkeypatch.setattr(LinearEngine, "still", lambda *given: (go.wait(60), still(*given))[1])
+    with viewing(monkeypatch, 1e-9) as (viewer, until, opened):
+        viewer._settled_s = 0
+        viewer.offer(Moment(RAW))
+        waited = viewer._fine.idle and not opened
+        go.set()
+        assert waited
+        until(drawn_by("live"))

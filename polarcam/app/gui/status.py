@@ -4,6 +4,8 @@ from polarcam.pipeline.crops import model_for
 from polarcam.pipeline.viewing.drawing import Shown
 from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS
 
+NO_PICTURE_YET = "Waiting for a picture… The first start after an installation compiles for some seconds."
+
 
 def _stand_in_words(shown: Shown, failed: bool) -> str:
     options = shown.wish.options

@@ -25,7 +25,7 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.stage import Stage
-from polarcam.app.gui.status import frame_words
+from polarcam.app.gui.status import NO_PICTURE_YET, frame_words
 from polarcam.app.gui.theme import THEMES, apply_theme, light_up, system_theme
 from polarcam.app.gui.widgets import text_label
 from polarcam.capture.clip import Clip
@@ -152,6 +152,7 @@ class MainWindow(QMainWindow):
         self.model_bar.average.setValue(1)
         self._drop_source()
         self.panes.present(None)
+        self.frame_label.setText(NO_PICTURE_YET)
         self.stage.set_frame(*size)
         if first or was_small != (pixels <= SMALL_FRAME_PIXELS):
             self.model_bar.scale.setValue(self._options_for(pixels).scale)

@@ -171,7 +171,8 @@ class Viewer:
             reason = "" if fine == quick else "slow" if slow else "preparing"
             displaced = self._quick.put(replace(job, plan=quick, standing_in=reason))
             free = self._fine.idle and not self.yielding and time.perf_counter() > self._settled_s
-            if reason and free and not self.failure:
+            # Numba compiles one kernel at a time, so a trial would hold up the stand-in's first picture.
+            if reason and free and self._published and not self.failure:
                 raw = job.moment.raw
                 if trial := fine if forced else self._speeds.next_trial(fine, raw, budget_s, on_cpu=on_cpu):
                     self._fine.put(replace(job, kind="trial", plan=trial))
