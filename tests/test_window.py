@@ -9,7 +9,7 @@ from PIL import Image
 from PyQt6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
 from PyQt6.QtGui import QDropEvent
 from PyQt6.QtTest import QTest
-from PyQt6.QtWidgets import QLineEdit
+from PyQt6.QtWidgets import QLineEdit, QToolButton
 from support import aop_error_deg, counts, synthetic_frames, uniform, write_recording
 
 import polarcam
@@ -424,3 +424,15 @@ def test_a_long_plot_is_not_discarded_unasked_until_it_is_exported(desk, monkeyp
         assert (window.isVisible(), "plot over time" in questions[0]) == (True, True)
         desk.table("Export the regions over time")
         assert window.may_drop_source()
+
+
+def test_a_recordings_failure_stays_in_view_until_it_is_dismissed(desk):
+    with desk.live() as window:
+        desk.choose("Record")
+        desk.until(lambda: window.bar.recorder.frames)
+        window.bar.recorder.stop("The disk is full.")
+        desk.until(lambda: "The disk is full" in window.notice.text())
+        desk.table("Export the histogram")
+        assert ("Saved 256 rows" in window.notice.text(), window.notice.text().count("The disk is full")) == (True, 1)
+        window.notice.findChild(QToolButton).click()
+        assert "The disk is full" not in window.notice.text()

@@ -133,7 +133,7 @@ class CameraBar(SourceBar):
             self._preferences.add_recent(recorder.path)
         if recorder.failure or recorder.losses.total:
             self.trouble_at_exit = f"{recorder.failure or 'Frames were lost.'} {recorder.account()}"
-            self.failed.emit(self.trouble_at_exit)
+            self.lost.emit(self.trouble_at_exit)
         else:
             self.said.emit(f"Saved {recorder.account()} To replay it, use File > Open recent.")
 

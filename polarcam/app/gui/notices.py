@@ -39,8 +39,9 @@ class Notice(QFrame):
         super().__init__()
         self._label, self._dismiss = text_label(wrap=True), QToolButton()
         self._dismiss.setText("Dismiss")
-        self._dismiss.clicked.connect(lambda: self.say(""))
-        self._standing, self._message, self._color, self._until_s = "", "", NEWS, 0.0
+        self._dismiss.clicked.connect(self._on_dismiss)
+        self._standing = self._message = self._alarm = ""
+        self._color, self._until_s = NEWS, 0.0
         layout = row(self._label, self._dismiss)
         layout.setContentsMargins(6, 2, 4, 2)
         layout.setStretch(0, 1)
@@ -58,15 +59,25 @@ class Notice(QFrame):
         self._message, self._color, self._until_s = message, TROUBLE, float("inf")
         self.stand(self._standing)
 
+    def alarm(self, message: str) -> None:
+        """Of lost frames. No later message takes its place."""
+        self._alarm = message
+        self.complain(message)
+
+    def _on_dismiss(self) -> None:
+        self._alarm = ""
+        self.say("")
+
     def stand(self, standing: str) -> None:
         self._standing, message = standing, self._message if time.monotonic() < self._until_s else ""
-        words = "  ".join(filter(None, [message, standing]))
-        style = f"* {{ background: {self._color if message else STANDING}; color: black; border: none }}"
+        words = "  ".join(filter(None, dict.fromkeys([self._alarm, message, standing])))
+        color = TROUBLE if self._alarm else self._color if message else STANDING
+        style = f"* {{ background: {color}; color: black; border: none }}"
         style += "QToolButton { text-decoration: underline; padding: 0 }"
         if (words, style) != (self.text(), self.styleSheet()):
             self._label.setText(words)
             self.setStyleSheet(style)
-            self._dismiss.setVisible(bool(message))
+            self._dismiss.setVisible(bool(message or self._alarm))
             self.setVisible(bool(words))
 
 

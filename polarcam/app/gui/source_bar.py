@@ -11,6 +11,7 @@ from polarcam.pipeline.viewing.drawing import Shown
 class SourceBar(QToolBar):
     said = pyqtSignal(str)
     failed = pyqtSignal(str)
+    lost = pyqtSignal(str)
 
     source_name = serial = trouble_at_exit = ""
     start_ns: int | None = None

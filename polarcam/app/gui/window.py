@@ -161,6 +161,7 @@ class MainWindow(QMainWindow):
         self.bar = bar = make_bar()
         bar.said.connect(self.notice.say)
         bar.failed.connect(self.notice.complain)
+        bar.lost.connect(self.notice.alarm)
         self._column.insertWidget(self._column.indexOf(self.frame_label), bar)
         bar.setVisible(bar.menu_actions[0].isEnabled())  # a single picture has nothing to play
         self._adopt(bar)
