@@ -17,6 +17,8 @@ from polarcam import Display, Ellipse, Rectangle
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.export_dialog import ExportDialog
 from polarcam.app.gui.preferences import Preferences
+from polarcam.capture.cameras import open_camera
+from polarcam.capture.source import CameraSettings
 from polarcam.core.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
@@ -114,6 +116,8 @@ def test_the_auto_button_meters_and_frames_can_be_averaged(desk):
         desk.until(lambda: window.bar.exposure.value() > 3000)
         window.model_bar.average.setValue(5)
         desk.until(lambda: "mean of 5" in window.frame_label.text())
+        window.model_bar.average.setValue(4000)
+        desk.until(lambda: "of its 4000 frames" in window.notice.text())
 
 
 def test_the_window_reconnects_by_itself(desk, sdk, monkeypatch):
@@ -436,3 +440,22 @@ def test_a_recordings_failure_stays_in_view_until_it_is_dismissed(desk):
         assert ("Saved 256 rows" in window.notice.text(), window.notice.text().count("The disk is full")) == (True, 1)
         window.notice.findChild(QToolButton).click()
         assert "The disk is full" not in window.notice.text()
+
+
+def test_a_triggered_cameras_picture_is_never_left_behind(desk):
+    def fire():
+        count = window.bar.frames_in()
+        desk.choose("Trigger")
+        desk.until(lambda: window.bar.frames_in() > count)
+
+    camera = open_camera("synthetic:192x160", CameraSettings(trigger="software"))
+    camera.trigger()
+    with desk.live(camera) as window:
+        window.stage.put("R1", Rectangle(21, 38, 16, 16))
+        desk.finish("Set the AoP zero")
+        desk.until(lambda: "AoP zero only" in window.measures.basis.text())
+        assert aop_error_deg(np.radians(window.measures.readings["R1"].aop_deg), 0) < 1e-3
+        desk.choose("Pause")
+        fire()
+        desk.choose("Pause")
+        desk.until(lambda: window.shown.frame_id == window.bar.grabber.newest.frame_id > 0)

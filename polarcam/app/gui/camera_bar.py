@@ -22,6 +22,8 @@ from polarcam.pipeline.viewing.live_feed import LiveFeed
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import sentence
 
+LONG_MEAN_S = 2  # from which the picture looks frozen
+
 
 class CameraBar(SourceBar):
     def __init__(self, grabber: Grabber, viewer: Viewer, preferences: Preferences, fallback_notice: str = "") -> None:
@@ -187,6 +189,8 @@ class CameraBar(SourceBar):
             parts.append(f"Waiting for the {info.trigger} trigger.")
         if self._feed.held:
             parts.append("The picture is paused. Space goes on.")
+        elif (count := self._feed.average) > 1 and (info.trigger != "off" or count * info.period_s > LONG_MEAN_S):
+            parts.append(f"The next mean has {self._feed.added} of its {count} frames.")
         if self.calibration:
             parts.append(self.calibration.caveat(info.gain_db))
         return "  ".join(parts).strip()

@@ -29,12 +29,12 @@ class LiveFeed:
         self._adder: Worker[RawFrame] = Worker("averager", self._add)
 
     def _show(self, frame: RawFrame) -> None:
-        last, self._last = self._last, frame
-        if last and frame.timestamp_ns > last.timestamp_ns:
-            steps = max(frame.frame_id - last.frame_id, 1) if frame.averaged == 1 else 1
-            self._viewer.period_s = (frame.timestamp_ns - last.timestamp_ns) / 1e9 / steps
         try:
             with self._viewer.lock:
+                last, self._last = self._last, frame
+                if last and frame.timestamp_ns > last.timestamp_ns:
+                    steps = max(frame.frame_id - last.frame_id, 1) if frame.averaged == 1 else 1
+                    self._viewer.period_s = (frame.timestamp_ns - last.timestamp_ns) / 1e9 / steps
                 if not self.held:
                     self._viewer.offer(Moment(frame), jump=not last)
         except Exception as error:  # on the grabber's thread, where it would end a recording
@@ -49,6 +49,11 @@ class LiveFeed:
             self._show(self._mean.frame())
             self._mean = None
         return 0
+
+    @property
+    def added(self) -> int:
+        """Frames in the mean that is being made."""
+        return mean.count if (mean := self._mean) else 0
 
     def set_average(self, count: int) -> None:
         """With a new thread, so that no frame from an earlier spell of averaging gets into a mean."""
@@ -73,15 +78,18 @@ class LiveFeed:
         pass
 
     def hold(self, frame: RawFrame | None) -> None:
-        """Rests on a frame, or with None goes on."""
+        """Rests on a frame, or with None goes on from the newest: a triggered camera may send no other."""
         with self._viewer.lock:
             self.held = frame
             if frame:
                 self._viewer.hold(Moment(frame))
+            elif self._last:
+                self._viewer.offer(Moment(self._last), jump=True)
 
     def recalibrate(self, calibration: Calibration | None) -> None:
-        if self.held:
-            self.hold(replace(self.held, calibration=calibration))
+        with self._viewer.lock:
+            self._last = self._last and replace(self._last, calibration=calibration)
+            self.hold(self.held and replace(self.held, calibration=calibration))
 
     def stop(self) -> None:
         self._adder.stop()
