@@ -23,6 +23,7 @@ from polarcam.core.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.viewing.gauge import Gauge
 
 FRAMES = synthetic_frames(12, (96, 80))[1]
 LEFT = Qt.MouseButton.LeftButton
@@ -459,3 +460,19 @@ def test_a_triggered_cameras_picture_is_never_left_behind(desk):
         fire()
         desk.choose("Pause")
         desk.until(lambda: window.shown.frame_id == window.bar.grabber.newest.frame_id > 0)
+
+
+def test_numbers_that_lag_behind_the_picture_say_so(desk, recording, monkeypatch):
+    go, measure = threading.Event(), Gauge._measure
+    with desk.replay(recording) as window:
+        rest_on(desk, 2)
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        basis, table = window.measures.basis, window.measures.readout
+        desk.until(lambda: basis.text().startswith("Model linear, frame id 2") and window.measures.readings)
+        ink = table.item(1, 2).foreground()
+        monkeypatch.setattr("polarcam.app.gui.measure_panel.OUTDATED_AFTER_S", 0)
+        monkeypatch.setattr(Gauge, "_measure", lambda *both: (go.wait(60), measure(*both))[1])
+        rest_on(desk, 3)
+        desk.until(lambda: "s behind" in basis.text() and table.item(1, 2).foreground() != ink)
+        go.set()
+        desk.until(lambda: basis.text().startswith("Model linear, frame id 3") and table.item(1, 2).foreground() == ink)

@@ -1,5 +1,7 @@
 """The numbers beside the pictures: it asks the gauge for them, and keeps their history."""
 
+import time
+
 from PyQt6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from polarcam.app.gui.display_panel import CHANNEL_WORDS
@@ -12,6 +14,8 @@ from polarcam.pipeline.viewing.drawing import Shown
 from polarcam.pipeline.viewing.gauge import Gauge, Numbers, Order
 from polarcam.pipeline.viewing.traces import Traces
 
+OUTDATED_AFTER_S = 1.5
+
 
 class MeasurePanel(QWidget):
     def __init__(self, stage: Stage, probe_side: int) -> None:
@@ -21,6 +25,8 @@ class MeasurePanel(QWidget):
         self._shown: Shown | None = None
         self._order: Order | None = None
         self._names: set[str] = set()
+        self._outdated_s: float | None = None
+        """Since when the numbers are of another frame, place or model than the picture."""
 
         sides = {side: f"{side}×{side}" for side in PROBE_SIDES}
         self.probe_side = choice_box(
@@ -80,7 +86,7 @@ class MeasurePanel(QWidget):
         line = None if stage.stretching and stage.selected == LINE else stage.line
         order = Order(shown.moment, model, channel, regions, stage.probe, line, wants_histogram, not shown.held)
         if order != self._order:
-            self._order = order
+            self._order, self._outdated_s = order, self._outdated_s or order.asked_s
             self.gauge.ask(order)
 
     @property
@@ -93,7 +99,7 @@ class MeasurePanel(QWidget):
         results, regions = self.gauge.poll(), self._stage.regions
         regions.pop(self._stage.selected if self._stage.editing else "", None)  # what a drag passes over is not kept
         for numbers in results:
-            self.numbers = numbers
+            self.numbers, self._outdated_s = numbers, None if numbers.order is self._order else numbers.order.asked_s
         for numbers in [*results, *filter(None, [self.numbers])]:
             for name, reading in numbers.readings.items():
                 if regions.get(name) == reading.region and not reading.basis.interpolated:
@@ -101,15 +107,19 @@ class MeasurePanel(QWidget):
         if self.gauge.failure:
             self.numbers = None
         readings, profile = self.readings, self.numbers and self.numbers.profile
-        self.readout.fill(readings)
-        self._stage.set_probe_reading(readings.get(PROBE))
+        behind_s = time.perf_counter() - self._outdated_s if self._outdated_s else 0
+        outdated = behind_s > OUTDATED_AFTER_S
+        self.readout.fill(readings, outdated=outdated)
+        self._stage.set_probe_reading(None if outdated else readings.get(PROBE))
         self.export.setEnabled(bool(readings))
         name = PROBE if PROBE in readings or self._stage.selected not in readings else self._stage.selected
         retardance = bool(self._shown and "retardance" in self._shown.wish.views)
         self.detail.setText(detail_words(name, readings[name], retardance=retardance) if name in readings else "")
         measured = next(iter(readings.values()), profile)
         waiting = "Measuring…" if self._stage.shapes or self._stage.probe else "Point at a picture to read it."
-        self.basis.setText(basis_words(measured.basis) if measured else waiting)
+        self.basis.setText(
+            f"{behind_s:.0f} s behind. " * outdated + basis_words(measured.basis) if measured else waiting
+        )
 
     def refresh_plots(self) -> None:
         if self.trace.isVisible():

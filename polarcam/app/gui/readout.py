@@ -86,7 +86,7 @@ class Readout(QTableWidget):
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.cellClicked.connect(lambda line, _: stage.select(["", *stage.regions][line]))
 
-    def fill(self, readings: dict[str, Reading]) -> None:
+    def fill(self, readings: dict[str, Reading], *, outdated: bool) -> None:
         names = [PROBE, *self._stage.regions]
         faint = self.palette().brush(QPalette.ColorGroup.Disabled, QPalette.ColorRole.Text)
         self.setRowCount(len(names))
@@ -97,6 +97,7 @@ class Readout(QTableWidget):
                 tint = QBrush(color)
             inks = {0: QBrush(region_color(name))} if line else {}
             inks |= {3: faint} if reading and reading.dolp < AOP_FADES_BELOW else {}
+            inks |= dict.fromkeys(range(1, len(COLUMNS)), faint) if outdated else {}
             for column, words in enumerate([name, *_cells(reading)]):
                 if not (item := self.item(line, column)):
                     self.setItem(line, column, item := QTableWidgetItem())

@@ -24,6 +24,7 @@ class Order:
     line: Line | None = None
     wants_histogram: bool = False
     streaming: bool = False
+    asked_s: float = field(default_factory=time.perf_counter, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
