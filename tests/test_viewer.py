@@ -170,3 +170,15 @@ def test_no_network_compiles_before_the_first_picture(monkeypatch):
         go.set()
         assert waited
         until(drawn_by("live"))
+
+
+def test_a_long_plot_keeps_the_peaks_of_single_frames():
+    raw = RawFrame(counts(uniform()), Layout())
+    traces, usual = Traces(0), measure(reconstruct(raw, model="linear"))
+    peaks = {1001: {"dolp": 0.9}, 2002: {"dolp": 0.1}, 3003: {"aop_deg": 20}, 4001: {"dolp": np.nan}}
+    for index in reversed(range(6001)):
+        values = {"dolp": 0.5, "aop_deg": 179.9 * (index % 2)} | peaks.get(index, {})
+        traces.add("R1", replace(usual, basis=replace(usual.basis, timestamp_ns=index * 10**9), **values), raw)
+    (seconds, dolp), (_, aop) = traces.series("dolp")["R1"], traces.series("aop_deg")["R1"]
+    assert (seconds[np.nanargmax(dolp)], seconds[np.nanargmin(dolp)], 20 in aop) == (1001, 2002, True)
+    assert (len(seconds) < 2000, (np.diff(seconds) > 0).all(), seconds[0], seconds[-1]) == (True, True, 0, 6000)

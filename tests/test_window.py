@@ -476,3 +476,13 @@ def test_numbers_that_lag_behind_the_picture_say_so(desk, recording, monkeypatch
         desk.until(lambda: "s behind" in basis.text() and table.item(1, 2).foreground() != ink)
         go.set()
         desk.until(lambda: basis.text().startswith("Model linear, frame id 3") and table.item(1, 2).foreground() == ink)
+
+
+def test_a_zoomed_plot_fits_itself_to_another_quantity(desk):
+    with desk.live() as window:
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        plot = window.measures.trace
+        desk.until(lambda: plot.curves)
+        plot.graph.setYRange(80, 100)
+        plot.quantity.setCurrentText("DoLP")
+        desk.until(lambda: plot.graph.viewRange()[1][1] < 2)

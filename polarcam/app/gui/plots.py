@@ -52,6 +52,10 @@ class Plot(QWidget):
         if event and event.type() == QEvent.Type.PaletteChange:
             self._follow_theme()
 
+    def fit(self) -> None:
+        """pyqtgraph keeps a range that the mouse has set, even if nothing is left in it."""
+        self.graph.getViewBox().enableAutoRange()
+
     def draw(self, curves: dict[str, tuple[Floats, Floats, QColor]], *, cyclic: bool = False) -> None:
         """A curve breaks where it has no value, and where an angle wraps around."""
         for name in self.curves.keys() - curves.keys():
@@ -75,6 +79,7 @@ class TracePlot(Plot):
         every_frame = button("Every frame", "Measure every frame of the marked range", lambda: None)
         super().__init__("Time (s)", quantity, restart, every_frame)
         self.quantity, self.restart, self.every_frame = quantity, restart, every_frame
+        quantity.currentIndexChanged.connect(self.fit)
         self._drawn: object = None
         self._changes, self._due_s = 0, 0.0
 
@@ -83,7 +88,8 @@ class TracePlot(Plot):
         if self._drawn == (traces, quantity) and (self._changes == traces.changes or time.monotonic() < self._due_s):
             return
         self._drawn, self._changes, self._due_s = (traces, quantity), traces.changes, time.monotonic() + TRACE_PERIOD_S
-        series = traces.series(quantity)
+        if not (series := traces.series(quantity)):
+            self.fit()
         self.draw({name: (*xy, region_color(name)) for name, xy in series.items()}, cyclic=quantity == "aop_deg")
         self.export.setEnabled(bool(series))
         words = (
@@ -98,6 +104,7 @@ class ProfilePlot(Plot):
         quantity = choice_box(QUANTITY_WORDS, "dolp", "What to plot. The export holds all three.")
         super().__init__("Distance (pixels)", quantity)
         self.quantity = quantity
+        quantity.currentIndexChanged.connect(self.fit)
         self._drawn: object = None
 
     def show_profile(self, profile: Profile | None) -> None:
@@ -107,6 +114,7 @@ class ProfilePlot(Plot):
         self._drawn = profile, quantity
         self.export.setEnabled(bool(profile))
         if not profile:
+            self.fit()
             self.draw({})
             self.words.setText("Choose Line above, and drag on a picture.")
             return

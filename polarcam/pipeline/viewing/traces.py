@@ -1,10 +1,12 @@
 """Each region's readings over time."""
 
+import math
 from array import array
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polarcam.core.frames import RawFrame
 from polarcam.core.measurement import Reading
@@ -24,6 +26,16 @@ def _clock_jump_ns(before: RawFrame, after: RawFrame) -> int:
     restarted = step_ns <= 0 or after.frame_id < before.frame_id
     leapt = abs(step_ns - host_step_ns) > MOST_DELAY_NS + MOST_DRIFT * host_step_ns
     return step_ns - host_step_ns if host_step_ns > 0 and (restarted or leapt) else 0
+
+
+def _peaks(values: Floats, *, cyclic: bool) -> NDArray[np.intp]:
+    """The places of both ends, and of the least and the greatest of each run of values, so that no spike is lost."""
+    length = math.ceil(2 * len(values) / MOST_PLOTTED)
+    runs = np.pad(values, (0, -len(values) % length), "edge").reshape(-1, length)
+    if cyclic:
+        runs = (runs - np.fmin.reduce(runs, axis=1, keepdims=True) + 90) % 180
+    places = [np.nan_to_num(sign * runs, nan=np.inf).argmin(axis=1) for sign in (1, -1)]
+    return np.union1d(places + length * np.arange(len(runs)), [0, len(values) - 1])
 
 
 class _Trace:
@@ -88,9 +100,11 @@ class Traces:
         """Seconds and values in the order of time, thinned to what a plot can show."""
         series = {}
         for name, trace in self._traces.items():
-            stride = (1 + len(QUANTITIES)) * (1 + len(trace.readings) // MOST_PLOTTED)
-            seconds, values = (np.array(trace.values[at::stride]) for at in (0, 1 + QUANTITIES.index(quantity)))
-            order = np.argsort(seconds)
+            table = np.frombuffer(trace.values).reshape(-1, 1 + len(QUANTITIES))
+            seconds, values = table[:, 0], table[:, 1 + QUANTITIES.index(quantity)]
+            order = np.argsort(seconds, kind="stable")
+            if len(order) > MOST_PLOTTED:
+                order = order[_peaks(values[order], cyclic=quantity == "aop_deg")]
             series[name] = seconds[order], values[order]
         return series
 
