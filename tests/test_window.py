@@ -486,3 +486,20 @@ def test_a_zoomed_plot_fits_itself_to_another_quantity(desk):
         plot.graph.setYRange(80, 100)
         plot.quantity.setCurrentText("DoLP")
         desk.until(lambda: plot.graph.viewRange()[1][1] < 2)
+
+
+def test_a_long_plot_does_not_go_with_its_region_unasked(desk, monkeypatch):
+    answers = [True, False, False, False]
+    monkeypatch.setattr(dialogs, "agrees", lambda *_: answers.pop())
+    monkeypatch.setattr("polarcam.app.gui.window.PLOT_WORTH_KEEPING_S", 0)
+    with desk.live() as window:
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        desk.until(lambda: window.measures.traces.count > 1)
+        window.stage.put("R2", Rectangle(8, 8, 4, 4))
+        desk.choose("Delete the selected shape")
+        window.stage.select("R1")
+        for words in ("Delete the selected shape", "Delete all shapes", "Clear the plot"):
+            desk.choose(words)
+        assert (list(window.stage.shapes), window.measures.traces.count > 1, answers) == (["R1"], True, [True])
+        desk.choose("Delete all shapes")
+        assert (window.stage.shapes, window.measures.traces.count) == ({}, 0)

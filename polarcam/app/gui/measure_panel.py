@@ -50,7 +50,6 @@ class MeasurePanel(QWidget):
         stage.drawn.connect(lambda name: self.tabs.setCurrentWidget(self.profile if name == LINE else self.trace))
         for signal in (self.probe_side.currentIndexChanged, self.channel.currentIndexChanged, self.tabs.currentChanged):
             signal.connect(self._ask)
-        self.trace.restart.clicked.connect(lambda: self.traces.keep_only(set()))
         self._ask()
 
     def start_over(self, start_ns: int | None) -> None:

@@ -106,11 +106,12 @@ class Menus:
         window, stage, exporting = self._window, self._window.stage, self._window.exporting
         measures = window.measures
         menu.addActions(window.model_bar.tools.values())
-        self._add(menu, "&Delete the selected shape", lambda: stage.remove(stage.selected), "Del")
-        self._add(menu, "Delete &all shapes", lambda: stage.remove(*stage.shapes), "Shift+Del")
+        self._add(menu, "&Delete the selected shape", lambda: window.delete_shapes(stage.selected), "Del")
+        self._add(menu, "Delete &all shapes", lambda: window.delete_shapes(*stage.shapes), "Shift+Del")
         menu.addSeparator()
         for words, work, keys, pressed in (
             ("Measure every &frame", exporting.measure_every_frame, "", measures.trace.every_frame),
+            ("&Clear the plot", window.clear_plot, "", measures.trace.restart),
             ("Export this frame's &numbers…", exporting.export_readings, "Ctrl+N", measures.export),
             ("Export the regions over &time…", exporting.export_trace, "Ctrl+T", measures.trace.export),
             ("Export the &profile…", exporting.export_profile, "", measures.profile.export),

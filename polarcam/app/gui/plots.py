@@ -92,10 +92,7 @@ class TracePlot(Plot):
             self.fit()
         self.draw({name: (*xy, region_color(name)) for name, xy in series.items()}, cyclic=quantity == "aop_deg")
         self.export.setEnabled(bool(series))
-        words = (
-            f"{traces.count} reading{'s' * (traces.count != 1)}"
-            + ". That is the most: export and clear them." * traces.full
-        )
+        words = f"{traces.count} reading{'s' * (traces.count != 1)}"
         self.words.setText(words if series else "Choose Rectangle or Ellipse above, and drag on a picture.")
 
 

@@ -1,7 +1,7 @@
 """The main window. It polls the viewer and the gauge, so no thread ever waits for painting."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -225,7 +225,8 @@ class MainWindow(QMainWindow):
         self.measures.refresh_plots()
         if warnings := self._warnings.read():
             self.notice.complain(warnings)
-        self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, bar.notice()])))
+        full = "The plot over time is full, and has stopped. Export it, and clear it." * self.measures.traces.full
+        self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, full, bar.notice()])))
         rate_in, rate_out = self._rate_in.per_second(bar.frames_in()), self._rate_out.per_second(self.frames_shown)
         self.status.setText(
             f"{bar.source_name}  |  in {rate_in:.1f} fps, out {rate_out:.1f} fps  |  {bar.losses()}  |  "
@@ -241,15 +242,27 @@ class MainWindow(QMainWindow):
             paths = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
             self.guarded(lambda: self.opening.open_dropped(paths))
 
-    def may_drop_source(self) -> bool:
-        """Asks, if work that is not saved would go with it."""
-        dialog, plot_s = self.calibrating.dialog, self.measures.traces.unexported_s
+    def _may_discard(self, regions: Collection[str], *, shots: bool = False) -> bool:
+        """Asks, if it is work that is not saved."""
+        plot_s = self.measures.traces.unexported_s(regions)
         unsaved = {
-            "the frames taken for a calibration": dialog and dialog.holds_shots,
+            "the frames taken for a calibration": shots,
             f"the last {plot_s:.0f} s of the plot over time": plot_s > PLOT_WORTH_KEEPING_S,
         }
         listed = " and ".join(words for words, found in unsaved.items() if found)
         return not listed or dialogs.agrees(self, f"This would discard {listed}. Go on without saving?")
+
+    def may_drop_source(self) -> bool:
+        dialog = self.calibrating.dialog
+        return self._may_discard(self.stage.regions, shots=bool(dialog and dialog.holds_shots))
+
+    def delete_shapes(self, *names: str) -> None:
+        if self._may_discard(names):
+            self.stage.remove(*names)
+
+    def clear_plot(self) -> None:
+        if self._may_discard(self.stage.regions):
+            self.measures.traces.keep_only(set())
 
     def _may_close(self) -> bool:
         task = self.jobs.task

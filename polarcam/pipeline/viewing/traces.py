@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -64,10 +64,10 @@ class Traces:
     def full(self) -> bool:
         return self.count >= MOST_READINGS
 
-    @property
-    def unexported_s(self) -> float:
-        """Of readings that cannot be measured again."""
-        return 0 if self._repeatable else self.latest_s - self.exported_s
+    def unexported_s(self, names: Collection[str]) -> float:
+        """Of these regions' readings, if they cannot be measured again."""
+        starts_s = [trace.values[0] for name, trace in self._traces.items() if name in names and trace.values]
+        return 0 if self._repeatable or not starts_s else self.latest_s - max(min(starts_s), self.exported_s)
 
     def _start_for(self, raw: RawFrame) -> int:
         """The start moves with a camera's clock when that is reset, so that the times go on."""
