@@ -503,3 +503,17 @@ def test_a_long_plot_does_not_go_with_its_region_unasked(desk, monkeypatch):
         assert (list(window.stage.shapes), window.measures.traces.count > 1, answers) == (["R1"], True, [True])
         desk.choose("Delete all shapes")
         assert (window.stage.shapes, window.measures.traces.count) == ({}, 0)
+
+
+def test_closing_the_calibration_dialog_does_not_wait_for_its_fit(desk, monkeypatch):
+    go = threading.Event()
+    monkeypatch.setattr("polarcam.app.gui.calibration_dialog.fit", lambda *_: go.wait(5) and polarcam.Calibration())
+    monkeypatch.setattr("polarcam.app.gui.calibration_dialog.report", lambda _: [])
+    with desk.live() as window:
+        desk.choose("Calibrate")
+        dialog = window.calibrating.dialog
+        dialog._fit()
+        dialog.reject()
+        go.set()
+        desk.until(lambda: not dialog.jobs.task)
+        assert dialog.calibration

@@ -88,8 +88,7 @@ class Calibrating:
     def close_dialog(self) -> None:
         if dialog := self.dialog:
             self.dialog = None
-            dialog.reject()
-            dialog.deleteLater()
+            dialog.shut_down()
 
     def zero(self) -> None:
         """On the selected region, or else on the whole frame."""

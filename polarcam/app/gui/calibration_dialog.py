@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from PyQt6.QtCore import QTimer, pyqtSignal
-from PyQt6.QtGui import QShowEvent
 from PyQt6.QtWidgets import QDialog, QGroupBox, QVBoxLayout, QWidget
 
 from polarcam.app.gui import dialogs
@@ -101,6 +100,8 @@ class CalibrationDialog(QDialog):
         )
         self._timer = QTimer(self)
         self._timer.timeout.connect(self.refresh)
+        self._timer.start(POLL_MS)  # also while it is closed, for a fit or a save that was too far on to cancel
+        self.finished.connect(self.jobs.abort)
         self.refresh()
 
     @property
@@ -196,13 +197,10 @@ class CalibrationDialog(QDialog):
         if (needed := self.heightForWidth(self.width())) > self.height():
             self.resize(self.width(), needed)
 
-    def showEvent(self, event: QShowEvent | None) -> None:
-        self._timer.start(POLL_MS)
-        super().showEvent(event)
-
-    def done(self, result: int) -> None:
+    def shut_down(self) -> None:
         self._timer.stop()
         self.jobs.stop()
         if self._camera:
             self._camera.listen(None)
-        super().done(result)
+        self.hide()
+        self.deleteLater()

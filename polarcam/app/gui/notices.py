@@ -89,7 +89,7 @@ class JobStrip(QWidget):
         self._notice, self._title, self._progress = notice, text_label(), QProgressBar()
         self.task: Task[Any] | None = None
         self._then: Callable[[Any], object] = lambda _: None
-        self.cancel = button("Cancel", "Stop, and leave no unfinished file", self._cancel)
+        self.cancel = button("Cancel", "Stop, and leave no unfinished file", self.abort)
         self._progress.setFormat("%v of %m")
         layout = row(self._title, self._progress, self.cancel)
         layout.setContentsMargins(4, 0, 0, 0)
@@ -98,7 +98,8 @@ class JobStrip(QWidget):
         self.setLayout(layout)
         self.hide()
 
-    def _cancel(self) -> None:
+    def abort(self) -> None:
+        """Returns at once. The job ends at its next report."""
         if self.task:
             self.task.cancel()
 

@@ -292,8 +292,7 @@ class MainWindow(QMainWindow):
             self._open = False
             for timer in self._timers:
                 timer.stop()
-            if task := self.jobs.task:
-                task.cancel()
+            self.jobs.abort()
             if isinstance(getattr(self, "bar", None), ReplayBar):
                 self.jobs.stop()  # it may be reading the clip
             self._drop_source()  # early, so that a recording is finished even if an engine hangs
