@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from PyQt6.QtCore import Qt
+from PyQt6.QtGui import QPalette
 from PyQt6.QtWidgets import (
     QDialog,
     QDialogButtonBox,
@@ -57,6 +58,9 @@ class ExportDialog(QDialog):
         moving = len(span or ()) > 1
         kinds = {kind: words for kind, (words, *_) in KINDS.items() if moving or kind != "video"}
         self.kind, self.outputs = choice_box(kinds, "video", "What to write"), QListWidget()
+        outlined = QPalette()  # Fusion outlines a check box in a darker window colour, which a dark list hides
+        outlined.setColor(QPalette.ColorRole.Window, Qt.GlobalColor.lightGray)
+        self.outputs.setPalette(outlined)
         self.slow = number_box((1, MOST_SLOWING), start.slow, 1, "×", "How many times slower than real time")
         self.interpolate = number_box(
             (1, MOST_INTERPOLATION if moving else 1), 1, 1, "×", "Output frames for each captured frame"
@@ -144,7 +148,9 @@ class ExportDialog(QDialog):
             words = f"Frames {span[0]} to {span[-1]} give {count} frames"
             if kind == "video":
                 words += f", or {(len(span) - 1) / self._fps * self.slow.value():.1f} s of video"
-        words += "" if kind == "raw" else f", by the model {self._start.options.model}"
+        if kind != "raw":
+            words += f", by the model {self._start.options.model}"
+            words += f", from means of {self._start.average}" * (self._start.average > 1)
         self.summary.setText(words + ("." if kind == "video" else ". The files go into a folder of that name."))
 
     def accept(self) -> None:
