@@ -151,6 +151,8 @@ def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
     checkpoint.save(dict(torch.nn.Linear(2, 2).named_parameters()), {}, 1, {})
     with pytest.raises(InputError, match="other sizes"):
         checkpoint.load(torch.nn.Linear(2, 3))
+    with pytest.raises(InputError, match="other sizes"):
+        checkpoint.load(torch.nn.Sequential(torch.nn.Linear(2, 2)))
 
 
 def test_live_trains_on_photographs_and_recordings_together(cli, config, tmp_path, recording, unexported):
@@ -280,3 +282,21 @@ def test_the_export_script_remakes_the_shipped_graphs(tmp_path, monkeypatch):
         for graph, other in zip(ours.graphs, shipped.graphs, strict=True):
             assert graph.read_bytes() == other.read_bytes(), graph.name
             assert str(ROOT).encode() not in graph.read_bytes()
+
+
+def test_a_rerun_never_drops_a_trained_stage_or_rewrites_the_model(config, tmp_path, unexported):
+    def run(*stages, **skipped):
+        flags = {"data": {"scenes": 1}, "stages": {name: {"steps": 0} for name in ("upsample", *skipped)}}
+        train(load_config(config(TINY_LIVE), flags, steps=1), tmp_path / "model", stages)
+
+    run("still")
+    with pytest.raises(InputError, match="leave out of the model"):
+        run(still=True)
+    with pytest.raises(InputError, match="has 0 steps"):
+        run("upsample")
+    run()
+    (trained := find_model(str(tmp_path / "model")).weights).write_bytes(b"tuned by other means")
+    with pytest.raises(InputError, match="leave out of the model"):
+        run(video=True)
+    run()
+    assert trained.read_bytes() == b"tuned by other means"

@@ -52,10 +52,13 @@ class Checkpoint:
     def load(self, network: nn.Module) -> dict[str, Tensor]:
         """Puts the stage's weights into the network, and returns its optimizer's state."""
         saved = load(self.path.read_bytes())  # Windows would not replace a file that is still mapped
+        refusal = InputError(f"{self.path} is of a network of other sizes. Train in a new folder.")
         try:
-            network.load_state_dict(saved, strict=False)
+            unused = network.load_state_dict(saved, strict=False).unexpected_keys
         except RuntimeError as error:
-            raise InputError(f"{self.path} is of a network of other sizes. Train in a new folder.") from error
+            raise refusal from error
+        if not all(key.startswith(OPTIMIZER_PREFIX) for key in unused):
+            raise refusal
         return {key.removeprefix(OPTIMIZER_PREFIX): saved[key] for key in saved if key.startswith(OPTIMIZER_PREFIX)}
 
     def save(self, weights: dict[str, nn.Parameter], state: dict[str, Tensor], step: int, recipe: object) -> None:

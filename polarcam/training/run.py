@@ -51,6 +51,14 @@ def _chosen(config: Config, course: Course, folder: Path, asked: Sequence[str]) 
     if unknown := set(asked) - set(config.stages):
         raise InputError(f"There is no stage '{min(unknown)}'. The stages are {', '.join(config.stages)}.")
     active = config.active_stages
+    for name in (each for each in config.stages if each not in active):
+        if name in asked:
+            raise InputError(f"The stage '{name}' has 0 steps here. Give it some in a config file's [stages].")
+        if (path := Checkpoint(folder, name).path).exists():
+            raise InputError(
+                f"{folder} holds a '{name}' run, which steps = 0 would leave out of the model. Give its steps "
+                f"again: a finished stage is not repeated. To discard it, delete {path}."
+            )
     finished = [name for name in active if Checkpoint(folder, name).is_finished]
     if (folder / DESCRIPTION).exists() and (finished != active or not active):
         raise InputError(f"{folder} already holds a model that this run did not make. Choose another folder.")
@@ -75,6 +83,8 @@ def train(config: Config, folder: Path, stages: Sequence[str] = ()) -> None:
         torch.manual_seed(config.seed)
         course = COURSES[config.course](config)
         chosen = _chosen(config, course, folder, stages)
+        if (folder / DESCRIPTION).exists() and not chosen:
+            return
         wait()
         data = course.data() if chosen else (None, None)
         for name in chosen:
