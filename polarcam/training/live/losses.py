@@ -9,9 +9,9 @@ from torch.nn import functional
 from polarcam.core.steering import BLOCK_PX, CELL_PX, VELOCITY
 from polarcam.models.layers import blur, gradients, halve, pixel_centres
 from polarcam.models.live.rendering import block_weights
-from polarcam.models.polarvsr.initialization import DARKEST_S0
 
-FAINTEST_DOLP = 0.003
+S0_FLOOR = 0.02  # added to what errors are divided by, or the darkest pixels would outweigh the rest
+ANGLELESS_DOLP = 0.003
 
 
 class Emphasis(NamedTuple):
@@ -35,13 +35,13 @@ def _polarized(stokes: Tensor) -> Tensor:
 
 def _direction(stokes: Tensor, s0: Tensor) -> Tensor:
     """The doubled AoP as a unit vector, which shrinks where there is no angle to speak of."""
-    return stokes[..., 1:] / (_polarized(stokes).square() + (FAINTEST_DOLP * s0).square()).sqrt()
+    return stokes[..., 1:] / (_polarized(stokes).square() + (ANGLELESS_DOLP * s0).square()).sqrt()
 
 
 def stokes_loss(estimate: Tensor, truth: Tensor, emphasis: Emphasis) -> Tensor:
     """For (N, ..., 3) Stokes values."""
     error = estimate - truth
-    s0 = truth[..., :1].relu() + DARKEST_S0
+    s0 = truth[..., :1].relu() + S0_FLOOR
     level = s0.flatten(1).mean(dim=1).reshape(-1, *[1] * (s0.dim() - 1))
     # To first order, the error of (S1, S2) / S0: it also asks that S0 be right where light is polarized.
     polarization = (error[..., 1:] - truth[..., 1:] / s0 * error[..., :1]) / s0
@@ -59,7 +59,7 @@ def stokes_loss(estimate: Tensor, truth: Tensor, emphasis: Emphasis) -> Tensor:
 
 def shading_loss(estimate: Tensor, truth: Tensor) -> Tensor:
     """S0 alone: a gain cannot mend polarization, whose error would only add noise to the gradient."""
-    level = truth[..., 0].mean(dim=(1, 2, 3), keepdim=True) + DARKEST_S0
+    level = truth[..., 0].mean(dim=(1, 2, 3), keepdim=True) + S0_FLOOR
     return _log_mean_square((estimate - truth)[..., 0] / level.sqrt(), 0.004) / 20
 
 
