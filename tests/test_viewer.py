@@ -14,6 +14,7 @@ from polarcam.pipeline import reconstruction
 from polarcam.pipeline.crops import Crop, Moment
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.viewing.drawing import Drawer
+from polarcam.pipeline.viewing.gauge import Gauge, Order
 from polarcam.pipeline.viewing.planning import Speeds, Wish, plans
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.viewing.viewer import Viewer
@@ -182,3 +183,14 @@ def test_a_long_plot_keeps_the_peaks_of_single_frames():
     (seconds, dolp), (_, aop) = traces.series("dolp")["R1"], traces.series("aop_deg")["R1"]
     assert (seconds[np.nanargmax(dolp)], seconds[np.nanargmin(dolp)], 20 in aop) == (1001, 2002, True)
     assert (len(seconds) < 2000, (np.diff(seconds) > 0).all(), seconds[0], seconds[-1]) == (True, True, 0, 6000)
+
+
+def test_the_numbers_do_not_wait_out_the_rest_of_the_model_before(monkeypatch):
+    monkeypatch.setattr("polarcam.pipeline.viewing.gauge.BUSY_SHARE", 1e-12)
+    gauge = Gauge()
+    try:
+        for model, streaming in (("studio", False), ("studio", False), ("linear", True)):
+            gauge.ask(Order(Moment(RAW), model, streaming=streaming))
+            wait_until(gauge.poll)
+    finally:
+        gauge.stop()

@@ -50,7 +50,9 @@ class Gauge:
         self._worker: Worker[tuple[Order, deque[Numbers]]] = Worker("gauge", self._work, self._pool.close)
 
     def ask(self, order: Order) -> None:
-        self._worker.put((order, self._results), urgent=not order.streaming)
+        """The rest that a slow model has earned is not imposed on the next one."""
+        same_model = (last := self._frames_of) and last[1] == order.model
+        self._worker.put((order, self._results), urgent=not (order.streaming and same_model))
 
     def forget(self) -> None:
         """No result comes of anything asked so far."""
