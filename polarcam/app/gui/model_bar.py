@@ -48,10 +48,9 @@ class ModelBar(QToolBar):
         self.compare = action(
             self, "&Compare", self.changed.emit, "C", "Wipe between two models on the same frame", checked=False
         )
+        self.addWidget(QLabel(" Model "))
+        self.addWidget(self.model)
         for words, box in (("Scale", self.scale), ("Interpolation", self.interpolate), ("Average", self.average)):
-            if box is self.scale:
-                self.addWidget(QLabel(" Model "))
-                self.addWidget(self.model)
             self.addWidget(QLabel(f"  {words} "))
             self.addWidget(box)
             box.valueChanged.connect(self.changed)
