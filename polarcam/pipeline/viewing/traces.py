@@ -98,7 +98,7 @@ class Traces:
 
     def series(self, quantity: str) -> dict[str, tuple[Floats, Floats]]:
         """Seconds and values in the order of time, thinned to what a plot can show."""
-        series = {}
+        series: dict[str, tuple[Floats, Floats]] = {}
         for name, trace in self._traces.items():
             table = np.frombuffer(trace.values).reshape(-1, 1 + len(QUANTITIES))
             seconds, values = table[:, 0], table[:, 1 + QUANTITIES.index(quantity)]
