@@ -14,6 +14,7 @@ from polarcam.pipeline import reconstruction
 from polarcam.pipeline.crops import Crop, Moment
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.viewing.drawing import Drawer
+from polarcam.pipeline.viewing.gauge import Gauge, Order
 from polarcam.pipeline.viewing.planning import Speeds, Wish, plans
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.viewing.viewer import Viewer
@@ -158,3 +159,38 @@ def test_a_cameras_plot_keeps_its_time_when_the_clock_is_reset(stamps_s, ids):
         for _ in range(2):  # as while the picture is paused
             traces.add("R1", measure(reconstruct(raw, model="linear")), raw)
     assert traces.series("dolp")["R1"][0].tolist() == [row["time_s"] for row in traces.rows()] == [0, 1, 4, 5]
+
+
+def test_no_network_compiles_before_the_first_picture(monkeypatch):
+    go, still = threading.Event(), LinearEngine.still
+    monkeypatch.setattr(LinearEngine, "still", lambda *given: (go.wait(60), still(*given))[1])
+    with viewing(monkeypatch, 1e-9) as (viewer, until, opened):
+        viewer._settled_s = 0
+        viewer.offer(Moment(RAW))
+        waited = viewer._fine.idle and not opened
+        go.set()
+        assert waited
+        until(drawn_by("live"))
+
+
+def test_a_long_plot_keeps_the_peaks_of_single_frames():
+    raw = RawFrame(counts(uniform()), Layout())
+    traces, usual = Traces(0), measure(reconstruct(raw, model="linear"))
+    peaks = {1001: {"dolp": 0.9}, 2002: {"dolp": 0.1}, 3003: {"aop_deg": 20}, 4001: {"dolp": np.nan}}
+    for index in reversed(range(6001)):
+        values = {"dolp": 0.5, "aop_deg": 179.9 * (index % 2)} | peaks.get(index, {})
+        traces.add("R1", replace(usual, basis=replace(usual.basis, timestamp_ns=index * 10**9), **values), raw)
+    (seconds, dolp), (_, aop) = traces.series("dolp")["R1"], traces.series("aop_deg")["R1"]
+    assert (seconds[np.nanargmax(dolp)], seconds[np.nanargmin(dolp)], 20 in aop) == (1001, 2002, True)
+    assert (len(seconds) < 2000, (np.diff(seconds) > 0).all(), seconds[0], seconds[-1]) == (True, True, 0, 6000)
+
+
+def test_the_numbers_do_not_wait_out_the_rest_of_the_model_before(monkeypatch):
+    monkeypatch.setattr("polarcam.pipeline.viewing.gauge.BUSY_SHARE", 1e-12)
+    gauge = Gauge()
+    try:
+        for model, streaming in (("studio", False), ("studio", False), ("linear", True)):
+            gauge.ask(Order(Moment(RAW), model, streaming=streaming))
+            wait_until(gauge.poll)
+    finally:
+        gauge.stop()

@@ -9,7 +9,7 @@ from PIL import Image
 from PyQt6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
 from PyQt6.QtGui import QDropEvent
 from PyQt6.QtTest import QTest
-from PyQt6.QtWidgets import QLineEdit
+from PyQt6.QtWidgets import QLineEdit, QToolButton
 from support import aop_error_deg, counts, synthetic_frames, uniform, write_recording
 
 import polarcam
@@ -17,10 +17,13 @@ from polarcam import Display, Ellipse, Rectangle
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.export_dialog import ExportDialog
 from polarcam.app.gui.preferences import Preferences
+from polarcam.capture.cameras import open_camera
+from polarcam.capture.source import CameraSettings
 from polarcam.core.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.viewing.gauge import Gauge
 
 FRAMES = synthetic_frames(12, (96, 80))[1]
 LEFT = Qt.MouseButton.LeftButton
@@ -114,6 +117,8 @@ def test_the_auto_button_meters_and_frames_can_be_averaged(desk):
         desk.until(lambda: window.bar.exposure.value() > 3000)
         window.model_bar.average.setValue(5)
         desk.until(lambda: "mean of 5" in window.frame_label.text())
+        window.model_bar.average.setValue(4000)
+        desk.until(lambda: "of its 4000 frames" in window.notice.text())
 
 
 def test_the_window_reconnects_by_itself(desk, sdk, monkeypatch):
@@ -424,3 +429,91 @@ def test_a_long_plot_is_not_discarded_unasked_until_it_is_exported(desk, monkeyp
         assert (window.isVisible(), "plot over time" in questions[0]) == (True, True)
         desk.table("Export the regions over time")
         assert window.may_drop_source()
+
+
+def test_a_recordings_failure_stays_in_view_until_it_is_dismissed(desk):
+    with desk.live() as window:
+        desk.choose("Record")
+        desk.until(lambda: window.bar.recorder.frames)
+        window.bar.recorder.stop("The disk is full.")
+        desk.until(lambda: "The disk is full" in window.notice.text())
+        desk.table("Export the histogram")
+        assert ("Saved 256 rows" in window.notice.text(), window.notice.text().count("The disk is full")) == (True, 1)
+        window.notice.findChild(QToolButton).click()
+        assert "The disk is full" not in window.notice.text()
+
+
+def test_a_triggered_cameras_picture_is_never_left_behind(desk):
+    def fire():
+        count = window.bar.frames_in()
+        desk.choose("Trigger")
+        desk.until(lambda: window.bar.frames_in() > count)
+
+    camera = open_camera("synthetic:192x160", CameraSettings(trigger="software"))
+    camera.trigger()
+    with desk.live(camera) as window:
+        window.stage.put("R1", Rectangle(21, 38, 16, 16))
+        desk.finish("Set the AoP zero")
+        desk.until(lambda: "AoP zero only" in window.measures.basis.text())
+        assert aop_error_deg(np.radians(window.measures.readings["R1"].aop_deg), 0) < 1e-3
+        desk.choose("Pause")
+        fire()
+        desk.choose("Pause")
+        desk.until(lambda: window.shown.frame_id == window.bar.grabber.newest.frame_id > 0)
+
+
+def test_numbers_that_lag_behind_the_picture_say_so(desk, recording, monkeypatch):
+    go, measure = threading.Event(), Gauge._measure
+    with desk.replay(recording) as window:
+        rest_on(desk, 2)
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        basis, table = window.measures.basis, window.measures.readout
+        desk.until(lambda: basis.text().startswith("Model linear, frame id 2") and window.measures.readings)
+        ink = table.item(1, 2).foreground()
+        monkeypatch.setattr("polarcam.app.gui.measure_panel.OUTDATED_AFTER_S", 0)
+        monkeypatch.setattr(Gauge, "_measure", lambda *both: (go.wait(60), measure(*both))[1])
+        rest_on(desk, 3)
+        desk.until(lambda: "s behind" in basis.text() and table.item(1, 2).foreground() != ink)
+        go.set()
+        desk.until(lambda: basis.text().startswith("Model linear, frame id 3") and table.item(1, 2).foreground() == ink)
+
+
+def test_a_zoomed_plot_fits_itself_to_another_quantity(desk):
+    with desk.live() as window:
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        plot = window.measures.trace
+        desk.until(lambda: plot.curves)
+        plot.graph.setYRange(80, 100)
+        plot.quantity.setCurrentText("DoLP")
+        desk.until(lambda: plot.graph.viewRange()[1][1] < 2)
+
+
+def test_a_long_plot_does_not_go_with_its_region_unasked(desk, monkeypatch):
+    answers = [True, False, False, False]
+    monkeypatch.setattr(dialogs, "agrees", lambda *_: answers.pop())
+    monkeypatch.setattr("polarcam.app.gui.window.PLOT_WORTH_KEEPING_S", 0)
+    with desk.live() as window:
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        desk.until(lambda: window.measures.traces.count > 1)
+        window.stage.put("R2", Rectangle(8, 8, 4, 4))
+        desk.choose("Delete the selected shape")
+        window.stage.select("R1")
+        for words in ("Delete the selected shape", "Delete all shapes", "Clear the plot"):
+            desk.choose(words)
+        assert (list(window.stage.shapes), window.measures.traces.count > 1, answers) == (["R1"], True, [True])
+        desk.choose("Delete all shapes")
+        assert (window.stage.shapes, window.measures.traces.count) == ({}, 0)
+
+
+def test_closing_the_calibration_dialog_does_not_wait_for_its_fit(desk, monkeypatch):
+    go = threading.Event()
+    monkeypatch.setattr("polarcam.app.gui.calibration_dialog.fit", lambda *_: go.wait(5) and polarcam.Calibration())
+    monkeypatch.setattr("polarcam.app.gui.calibration_dialog.report", lambda _: [])
+    with desk.live() as window:
+        desk.choose("Calibrate")
+        dialog = window.calibrating.dialog
+        dialog._fit()
+        dialog.reject()
+        go.set()
+        desk.until(lambda: not dialog.jobs.task)
+        assert dialog.calibration

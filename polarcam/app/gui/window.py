@@ -1,7 +1,7 @@
 """The main window. It polls the viewer and the gauge, so no thread ever waits for painting."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.stage import Stage
-from polarcam.app.gui.status import frame_words
+from polarcam.app.gui.status import NO_PICTURE_YET, frame_words
 from polarcam.app.gui.theme import THEMES, apply_theme, light_up, system_theme
 from polarcam.app.gui.widgets import text_label
 from polarcam.capture.clip import Clip
@@ -152,6 +152,7 @@ class MainWindow(QMainWindow):
         self.model_bar.average.setValue(1)
         self._drop_source()
         self.panes.present(None)
+        self.frame_label.setText(NO_PICTURE_YET)
         self.stage.set_frame(*size)
         if first or was_small != (pixels <= SMALL_FRAME_PIXELS):
             self.model_bar.scale.setValue(self._options_for(pixels).scale)
@@ -160,6 +161,7 @@ class MainWindow(QMainWindow):
         self.bar = bar = make_bar()
         bar.said.connect(self.notice.say)
         bar.failed.connect(self.notice.complain)
+        bar.lost.connect(self.notice.alarm)
         self._column.insertWidget(self._column.indexOf(self.frame_label), bar)
         bar.setVisible(bar.menu_actions[0].isEnabled())  # a single picture has nothing to play
         self._adopt(bar)
@@ -223,7 +225,8 @@ class MainWindow(QMainWindow):
         self.measures.refresh_plots()
         if warnings := self._warnings.read():
             self.notice.complain(warnings)
-        self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, bar.notice()])))
+        full = "The plot over time is full, and has stopped. Export it, and clear it." * self.measures.traces.full
+        self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, full, bar.notice()])))
         rate_in, rate_out = self._rate_in.per_second(bar.frames_in()), self._rate_out.per_second(self.frames_shown)
         self.status.setText(
             f"{bar.source_name}  |  in {rate_in:.1f} fps, out {rate_out:.1f} fps  |  {bar.losses()}  |  "
@@ -239,15 +242,27 @@ class MainWindow(QMainWindow):
             paths = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
             self.guarded(lambda: self.opening.open_dropped(paths))
 
-    def may_drop_source(self) -> bool:
-        """Asks, if work that is not saved would go with it."""
-        dialog, plot_s = self.calibrating.dialog, self.measures.traces.unexported_s
+    def _may_discard(self, regions: Collection[str], *, shots: bool = False) -> bool:
+        """Asks, if it is work that is not saved."""
+        plot_s = self.measures.traces.unexported_s(regions)
         unsaved = {
-            "the frames taken for a calibration": dialog and dialog.holds_shots,
+            "the frames taken for a calibration": shots,
             f"the last {plot_s:.0f} s of the plot over time": plot_s > PLOT_WORTH_KEEPING_S,
         }
         listed = " and ".join(words for words, found in unsaved.items() if found)
         return not listed or dialogs.agrees(self, f"This would discard {listed}. Go on without saving?")
+
+    def may_drop_source(self) -> bool:
+        dialog = self.calibrating.dialog
+        return self._may_discard(self.stage.regions, shots=bool(dialog and dialog.holds_shots))
+
+    def delete_shapes(self, *names: str) -> None:
+        if self._may_discard(names):
+            self.stage.remove(*names)
+
+    def clear_plot(self) -> None:
+        if self._may_discard(self.stage.regions):
+            self.measures.traces.keep_only(set())
 
     def _may_close(self) -> bool:
         task = self.jobs.task
@@ -277,8 +292,7 @@ class MainWindow(QMainWindow):
             self._open = False
             for timer in self._timers:
                 timer.stop()
-            if task := self.jobs.task:
-                task.cancel()
+            self.jobs.abort()
             if isinstance(getattr(self, "bar", None), ReplayBar):
                 self.jobs.stop()  # it may be reading the clip
             self._drop_source()  # early, so that a recording is finished even if an engine hangs

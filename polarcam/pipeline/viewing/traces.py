@@ -1,10 +1,12 @@
 """Each region's readings over time."""
 
+import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polarcam.core.frames import RawFrame
 from polarcam.core.measurement import Reading
@@ -24,6 +26,16 @@ def _clock_jump_ns(before: RawFrame, after: RawFrame) -> int:
     restarted = step_ns <= 0 or after.frame_id < before.frame_id
     leapt = abs(step_ns - host_step_ns) > MOST_DELAY_NS + MOST_DRIFT * host_step_ns
     return step_ns - host_step_ns if host_step_ns > 0 and (restarted or leapt) else 0
+
+
+def _peaks(values: Floats, *, cyclic: bool) -> NDArray[np.intp]:
+    """The places of both ends, and of the least and the greatest of each run of values, so that no spike is lost."""
+    length = math.ceil(2 * len(values) / MOST_PLOTTED)
+    runs = np.pad(values, (0, -len(values) % length), "edge").reshape(-1, length)
+    if cyclic:
+        runs = (runs - np.fmin.reduce(runs, axis=1, keepdims=True) + 90) % 180
+    places = [np.nan_to_num(sign * runs, nan=np.inf).argmin(axis=1) for sign in (1, -1)]
+    return np.union1d(places + length * np.arange(len(runs)), [0, len(values) - 1])
 
 
 class _Trace:
@@ -52,10 +64,10 @@ class Traces:
     def full(self) -> bool:
         return self.count >= MOST_READINGS
 
-    @property
-    def unexported_s(self) -> float:
-        """Of readings that cannot be measured again."""
-        return 0 if self._repeatable else self.latest_s - self.exported_s
+    def unexported_s(self, names: Collection[str]) -> float:
+        """Of these regions' readings, if they cannot be measured again."""
+        starts_s = [trace.values[0] for name, trace in self._traces.items() if name in names and trace.values]
+        return 0 if self._repeatable or not starts_s else self.latest_s - max(min(starts_s), self.exported_s)
 
     def _start_for(self, raw: RawFrame) -> int:
         """The start moves with a camera's clock when that is reset, so that the times go on."""
@@ -86,11 +98,13 @@ class Traces:
 
     def series(self, quantity: str) -> dict[str, tuple[Floats, Floats]]:
         """Seconds and values in the order of time, thinned to what a plot can show."""
-        series = {}
+        series: dict[str, tuple[Floats, Floats]] = {}
         for name, trace in self._traces.items():
-            stride = (1 + len(QUANTITIES)) * (1 + len(trace.readings) // MOST_PLOTTED)
-            seconds, values = (np.array(trace.values[at::stride]) for at in (0, 1 + QUANTITIES.index(quantity)))
-            order = np.argsort(seconds)
+            table = np.frombuffer(trace.values).reshape(-1, 1 + len(QUANTITIES))
+            seconds, values = table[:, 0], table[:, 1 + QUANTITIES.index(quantity)]
+            order = np.argsort(seconds, kind="stable")
+            if len(order) > MOST_PLOTTED:
+                order = order[_peaks(values[order], cyclic=quantity == "aop_deg")]
             series[name] = seconds[order], values[order]
         return series
 
