@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from mcap.reader import make_reader
+from mcap.records import Attachment
 from mcap.writer import Writer
 from mcap_ros2.decoder import DecoderFactory
 from rosbags.highlevel import AnyReader
@@ -217,3 +218,9 @@ def test_processing_fails_if_it_needs_frames_that_were_cut_off(recording, cli, t
     words = "process", recording, "-o", tmp_path / "out", "--model", "linear", "--format", "npy", "--force"
     assert [cli(*words, "--frames", part) for part in ("0:4", "0:")] == [0, 1]
     assert len(list((tmp_path / "out").glob("stokes_*.npy"))) == 4
+
+
+def test_an_attachment_in_parts_is_what_the_mcap_library_writes():
+    data = np.random.default_rng(0).bytes(1000)
+    whole = form.serialized(Attachment(0, 0, form.CALIBRATION, form.CALIBRATION_TYPE, data))
+    assert b"".join(form.attachment(data)) == whole

@@ -83,8 +83,12 @@ def note_content(fields: dict[str, str], path: object) -> dict[str, Any] | None:
     return content
 
 
-def attachment(data: bytes) -> bytes:
-    return serialized(Attachment(0, 0, CALIBRATION, CALIBRATION_TYPE, data))
+def attachment(data: bytes) -> list[bytes]:
+    """In parts, since each copy of 40 MB would hold up the camera's thread."""
+    fields = serialized(Attachment(0, 0, CALIBRATION, CALIBRATION_TYPE, b""))[RECORD.size : -struct.calcsize("<QI")]
+    fields += struct.pack("<Q", len(data))
+    checksum = struct.pack("<I", crc32(data, crc32(fields)))
+    return [RECORD.pack(Opcode.ATTACHMENT, len(fields) + len(data) + len(checksum)) + fields, data, checksum]
 
 
 def attachment_size(head: bytes) -> int:

@@ -46,33 +46,34 @@ class RecordingWriter:
             files.enter_context(self._file)
             # Windows locks a descriptor for as long as its sync takes, which would hold up every write.
             self._synced = files.enter_context(path.open("r+b", buffering=0))
-            self._append(b"" if self.replacing else self._start)
+            if not self.replacing:
+                self._append(*self._start)
             self._files = files.pop_all()
 
     def _lay_out(self, calibration: bytes) -> None:
         opening = form.opening()
         self._description_at = len(opening)
-        attached, self._calibration_size = form.attachment(calibration) if calibration else b"", len(calibration)
-        self._frames_at = form.FRAMES_AT + len(attached)
+        attached, self._calibration_size = form.attachment(calibration) if calibration else [], len(calibration)
+        self._frames_at = form.FRAMES_AT + sum(map(len, attached))
         description = {"format_version": form.FORMAT_VERSION} | self._description | {"frames_at": self._frames_at}
-        self._start = opening + form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
-        self._start += form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT) + attached
+        notes = form.note(form.DESCRIPTION, description, form.ENDING_AT - len(opening))
+        self._start = [opening + notes + form.note(form.ENDING, {}, form.FRAMES_AT - form.ENDING_AT), *attached]
 
     def attach(self, calibration: bytes) -> None:
         """The content of a calibration file. It goes before the first frame, to outlive any crash."""
         self._lay_out(calibration)
         if not self.replacing:
             self._file.seek(0)
-            self._append(self._start)
+            self._append(*self._start)
 
     @property
     def frames(self) -> int:
         return len(self._times)
 
-    def _append(self, data: bytes | memoryview) -> None:
-        left = memoryview(data)
-        while left:
-            left = left[self._file.write(left) :]
+    def _append(self, *parts: bytes | memoryview) -> None:
+        for left in map(memoryview, parts):
+            while left:
+                left = left[self._file.write(left) :]
 
     def write(self, frame: RawFrame, losses: Losses) -> None:
         """`losses` counts all frames lost before this one."""
@@ -80,14 +81,13 @@ class RecordingWriter:
         if self.replacing:
             self._file.truncate(0)
             self.replacing = False
-            self._append(self._start)
+            self._append(*self._start)
         if not self._times:
             self._block = form.Block(len(pixels))
         if len(pixels) != self._block.pixel_bytes:
             raise InputError("All frames of a recording must have one size.")
         head, tail = self._block.around(frame, pixels, losses)
-        for part in (head, pixels, tail):
-            self._append(part)
+        self._append(head, pixels, tail)
         self._times.append(frame.host_time_ns)
 
     def sync(self) -> None:
