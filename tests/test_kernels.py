@@ -1,7 +1,10 @@
 """Each compiled kernel against its plain definition, on seeded random sizes."""
 
 import gc
+import platform
+import re
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -13,7 +16,7 @@ from polarcam.core.mosaic import pad_tiles
 from polarcam.core.site_filters import site_filters
 from polarcam.core.smoothing import GATES, LEVELS
 from polarcam.core.steering import FIELDS, VELOCITY, WEIGHTS
-from polarcam.engines.kernels import cells, filtering, head, planes, rendering, smoothing, winograd
+from polarcam.engines.kernels import cells, filtering, head, integers, planes, rendering, smoothing, winograd
 from polarcam.models.layers import extend
 from polarcam.models.live.encoder import Head
 from polarcam.models.live.matching import lattice, read_at
@@ -81,6 +84,13 @@ def test_winograd_in_integers_is_close_at_any_size_and_never_overflows(random, s
     direct = torch.conv2d(torch.tensor(image).movedim(2, 0), torch.tensor(kernels), padding=1).movedim(0, 2).numpy()
     winograd.convolve(made, image, spectra=spectra, dilation=1, extended=False, relu=False)
     assert np.abs(made - direct).max() <= 0.004 * np.abs(direct).max()
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="The instruction is x86's.")
+def test_llvm_finds_the_instruction_for_integer_products():
+    kernel, pairs = numba.njit(integers.rounded_product.py_func), numba.int32[::1]
+    kernel.compile((pairs, numba.typeof((0, 0)), pairs, numba.intp, numba.intp, integers.VECTOR))
+    assert re.search("pmaddwd|vpdpwssd", kernel.inspect_asm(kernel.signatures[0]))
 
 
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 3)])
