@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+from itertools import count
+from pathlib import Path
 
 import av
 import cv2
@@ -138,6 +140,34 @@ def test_an_interrupted_export_leaves_nothing_that_looks_whole_and_keeps_the_las
     with polarcam.open("run.mcap") as clip, pytest.raises(KeyboardInterrupt):
         polarcam.process(clip, out, model="linear", progress=interrupt, force=True)
     assert files() == before
+
+
+@pytest.mark.parametrize(("form", "fault"), [("npy", KeyboardInterrupt), ("npy", OSError), ("tiff", OSError)])
+def test_a_fault_at_any_final_rename_keeps_the_last_export(process, tmp_path, monkeypatch, form, fault):
+    def files():
+        return {path.name: path.read_bytes() for path in tmp_path.glob("out/*")}
+
+    def rename(old, new):
+        due = next(renames) == failing
+        if not (due and fault is OSError):  # Ctrl-C comes after the rename, an error in its place
+            old.rename(new)
+        if due:
+            raise fault
+
+    assert process("out", "--format", "npy", "--outputs", "raw", "--frames", ":2") == 0
+    before = files()
+    monkeypatch.setattr(Path, "replace", rename)
+    with polarcam.open("run.mcap") as clip:
+        for failing in count():  # noqa: B007
+            renames = count()
+            try:
+                polarcam.process(clip, "out", format=form, outputs="raw", frames=slice(3, 4), force=True)
+                break
+            except fault:
+                assert files() == before
+    assert failing >= 5
+    assert [row["frame_id"] for row in table("out/frames.csv")] == ["3"]
+    assert not any(name.endswith((".partial", ".replaced")) for name in files())
 
 
 @pytest.mark.parametrize(

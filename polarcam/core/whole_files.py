@@ -1,12 +1,12 @@
 """Files that get their name only once they are whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from polarcam.core.errors import InputError
 
-PARTIAL = ".partial"
+PARTIAL, REPLACED = ".partial", ".replaced"
 
 
 def check_new(path: Path, *, force: bool) -> None:
@@ -31,3 +31,17 @@ def whole_or_absent(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def rename_all_or_none(renames: Sequence[tuple[Path, Path]]) -> None:
+    """From old name to new, in order. A failure or Ctrl-C undoes them in reverse order."""
+    begun = []
+    try:
+        for old, new in renames:
+            begun.append((old, new))
+            old.replace(new)
+    except BaseException:
+        for old, new in reversed(begun):
+            if new.exists() and not old.exists():  # the last one may not have happened
+                new.replace(old)
+        raise

@@ -15,7 +15,7 @@ from polarcam.capture.files.exported import ACCOUNT_NAME, INDEX_NAME, set_aside
 from polarcam.core.errors import InputError
 from polarcam.core.frames import PolarFrame
 from polarcam.core.stokes import ANGLES_DEG, to_angles
-from polarcam.core.whole_files import PARTIAL, partial_name
+from polarcam.core.whole_files import PARTIAL, REPLACED, partial_name, rename_all_or_none
 from polarcam.pipeline.exports.encoding import write_npy, write_png, write_tiff
 from polarcam.pipeline.exports.recipe import FORMATS, Recipe, Take
 from polarcam.pipeline.exports.tables import table
@@ -38,15 +38,28 @@ def earlier_results(out: Path, form: str, ending: str = "") -> list[Path]:
     return _numbered(out, form, ending) + [path for path in notes if path.exists()]
 
 
-def _keep_other_formats_described(out: Path, form: str) -> None:
-    """Their files stay, and the new index would give them other times."""
+def _notes_to_keep(out: Path, form: str) -> dict[Path, Path]:
+    """New names for another format's index and account. Its files stay, and the new index would misdate them."""
     described = [
         other for other in WRITERS if _numbered(out, other) and not (out / set_aside(ACCOUNT_NAME, other)).exists()
     ]
     notes = out / INDEX_NAME, out / ACCOUNT_NAME
     if len(described) == 1 and described != [form] and all(path.exists() for path in notes):
-        kept = [path.replace(out / set_aside(path.name, described[0])) for path in notes]
-        log.warning("The earlier %s files stay. They are now described by %s and %s.", described[0], *kept)
+        return {path: out / set_aside(path.name, described[0]) for path in notes}
+    return {}
+
+
+def _take_place_of_earlier(out: Path, form: str) -> None:
+    """Nothing is deleted until every new file has its name."""
+    kept = _notes_to_keep(out, form)
+    # The index goes first and comes last, so a folder that has one is whole.
+    leaving = {path: path.with_name(path.name + REPLACED) for path in reversed(earlier_results(out, form))} | kept
+    coming = {path: path.with_suffix("") for path in earlier_results(out, form, PARTIAL)}
+    rename_all_or_none([*leaving.items(), *coming.items()])
+    if kept:
+        log.warning("The earlier files of another format stay. They are now described by %s and %s.", *kept.values())
+    for path in earlier_results(out, form, REPLACED):
+        path.unlink()
 
 
 def _numbers(frame: PolarFrame, name: str, recipe: Recipe) -> NDArray[Any]:
@@ -106,13 +119,7 @@ def folder_writer(out: Path, recipe: Recipe, account: dict[str, Any]) -> Iterato
         with table(partial_name(index)) as add_rows:
             yield write
         partial_name(out / ACCOUNT_NAME).write_text(json.dumps(account, indent=2) + "\n", "utf-8")
-        _keep_other_formats_described(out, recipe.form)
-        # The index goes first and comes last, so a folder that has one is whole.
-        index.unlink(missing_ok=True)
-        for path in earlier_results(out, recipe.form):
-            path.unlink()
-        for path in earlier_results(out, recipe.form, PARTIAL):
-            path.replace(path.with_suffix(""))
+        _take_place_of_earlier(out, recipe.form)
     finally:
         discard_unfinished()
         if not existed and not any(out.iterdir()):
