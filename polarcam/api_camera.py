@@ -60,7 +60,7 @@ class Camera:
 
     def flush(self) -> None:
         """Drops the frames that wait in the driver, so that the next one is taken after this call. They are no loss."""
-        self.source.stop()
+        self.source.flush()
         self._stream, self._read_at_s = FrameStream(self.source, self.lost_frames, self.calibration), None
 
     def meter(self) -> None:

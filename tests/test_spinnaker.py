@@ -119,6 +119,24 @@ def test_a_hardware_trigger_is_armed(sdk):
     assert sdk.cameras[0].values["TriggerSource"] == "Line2"
 
 
+def test_a_trigger_line_is_heard_from_opening_and_from_a_flush(sdk):
+    with polarcam.camera(roi=REGION, trigger="line2") as camera:
+        for _ in range(2):
+            sdk.cameras[0].pulse()
+            assert_numbered(camera.source.grab(0.01))
+            sdk.cameras[0].pulse()
+            camera.flush()
+        assert camera.source.grab(0.01) is None
+
+
+def test_a_flush_keeps_the_losses_and_adds_no_loss(sdk, caplog):
+    sdk.cameras[0].script.extend([65534, 2])
+    with polarcam.camera(roi=REGION) as camera:
+        next(camera), next(camera), caplog.clear()
+        camera.flush()
+        assert (next(camera).frame_id, camera.lost_frames, caplog.text) == (0, 2, "")
+
+
 def test_a_gap_in_the_ids_is_counted_stored_and_kept_in_time(sdk, cli, tmp_path):
     sdk.cameras[0].script.extend([1, 2, 5])
     assert cli("record", tmp_path / "a.mcap", "--frames", 3, "--fps", 50, *SMALL) == 1

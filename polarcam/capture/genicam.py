@@ -72,7 +72,13 @@ class GenICamCamera:
             on_failure.callback(device.close)
             self._setup = Setup(device.nodes)
             self.info = self._setup.apply(settings, device.driver, device.serial, chunks=device.reads_chunks)
+            self._arm()
             on_failure.pop_all()
+
+    def _arm(self) -> None:
+        """A stopped camera ignores its trigger line, and those frames leave no gap in the ids."""
+        if self.info.trigger not in ("off", "software"):
+            self._start()
 
     def _start(self) -> None:
         if not self._streaming:
@@ -130,10 +136,11 @@ class GenICamCamera:
         self._device.nodes.execute("TriggerSoftware")
         self._triggers_unanswered += 1
 
-    def stop(self) -> None:
-        self._streaming, self._last_id, self._triggers_unanswered = False, 0, 0
+    def flush(self) -> None:
+        self._streaming, self._last_id, self._id_offset, self._triggers_unanswered = False, 0, 0, 0
         self._sure_from_ns = dict.fromkeys(self._sure_from_ns, 0)
         self._device.stop()
+        self._arm()
 
     def close(self) -> None:
         self._device.close()

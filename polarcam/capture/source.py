@@ -101,7 +101,7 @@ class Incomplete:
 
 
 class Source(Protocol):
-    """A camera. One thread at a time may use it. It starts streaming at the first `grab`."""
+    """A camera. One thread at a time may use it. It streams from the first `grab`; on a trigger line, at once."""
 
     info: CameraInfo
 
@@ -113,8 +113,8 @@ class Source(Protocol):
     def trigger(self) -> None:
         """Fires the software trigger."""
 
-    def stop(self) -> None:
-        """Ends any streaming, and drops the frames that wait. It starts again at the next `grab`, with any ids."""
+    def flush(self) -> None:
+        """Drops the frames that wait, and streams anew as after opening. Its clock goes on, but its ids may not."""
 
     def close(self) -> None: ...
 

@@ -186,7 +186,7 @@ class SyntheticCamera:
         self.info.check_software_trigger()
         self._triggers.append(self._clock_s())
 
-    def stop(self) -> None:
+    def flush(self) -> None:
         self._triggers.clear()
         if self._started and self.info.trigger == "off":
             self._count = max(self._count, math.ceil(self._clock_s() * self.info.fps))

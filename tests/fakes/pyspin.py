@@ -123,6 +123,11 @@ class FakeCamera(Features):
         )
         self.initialized = self.streaming = self.unplugged = self.refuses_to_start = False
         self.script, self.next_id, self.triggers, self.lent = deque(), 0, 0, 0
+        self.clock_at_start_ns = 5 * 10**12
+
+    def pulse(self):
+        """A trigger, which a stopped camera ignores."""
+        self.triggers += self.streaming
 
     def check(self):
         if self.unplugged or not self.initialized:
@@ -191,7 +196,7 @@ class Image:
         payload = numbered_payload(frame_id, (values["Height"], values["Width"]), bits)
         self._data = np.concatenate([payload, np.full(1024, 0xC5, np.uint8)])  # the chunks follow the image
         self._camera, self._incomplete, self._released = camera, incomplete, False
-        timestamp = 5 * 10**12 + round(frame_id * 1e9 / camera.read("AcquisitionResultingFrameRate"))
+        timestamp = camera.clock_at_start_ns + round(frame_id * 1e9 / camera.read("AcquisitionResultingFrameRate"))
         self._chunks = dict(zip(CHUNKS, (frame_id, timestamp, values["ExposureTime"], values["Gain"]), strict=True))
         camera.lent += 1
 
@@ -288,7 +293,7 @@ class Node:
     def Execute(self):
         self._usable("Command")
         self._features.check()
-        self._features.triggers += self._features.streaming
+        self._features.pulse()
 
 
 def node_map(features):
@@ -330,7 +335,9 @@ class CameraPtr:
         self._sdk.require(self._camera.streaming and not self._camera.lent, "EndAcquisition out of order")
         camera = self._camera
         camera.streaming, camera.triggers = False, 0
-        camera.next_id += round((time.monotonic() - self._began_s) * camera.values["AcquisitionFrameRate"])
+        # The ids start again, and the clock does not.
+        elapsed_s = camera.next_id / camera.read("AcquisitionResultingFrameRate") + time.monotonic() - self._began_s
+        camera.next_id, camera.clock_at_start_ns = 0, camera.clock_at_start_ns + round(1e9 * elapsed_s)
         camera.check()
 
     def DeInit(self):

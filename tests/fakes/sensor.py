@@ -51,7 +51,7 @@ class FlawedSensor:
     def close(self):
         pass
 
-    stop = close
+    flush = close
 
 
 def cropped(raw, x, y, width, height):
