@@ -219,6 +219,13 @@ def test_seconds_end_a_recording_whose_trigger_stops(sdk, cli, tmp_path):
     assert "2 frames in" in cli.err
 
 
+def test_a_triggered_frame_that_has_waited_does_not_use_up_the_seconds(sdk, tmp_path):
+    with polarcam.camera(roi=REGION, trigger="line0") as camera:
+        sdk.cameras[0].pulse(), sdk.cameras[0].pulse()
+        sdk.cameras[0].values["ExposureTime"] = 2e7  # which puts the fake's frames 20 s apart
+        assert polarcam.record(camera, tmp_path / "a.mcap", frames=2, seconds=10) == 2
+
+
 def test_a_cable_pulled_while_waiting_for_a_trigger_is_noticed(sdk, monkeypatch):
     def time_out(_):
         raise SpinnakerException(-1011, "Failed waiting for EventData")

@@ -25,7 +25,7 @@ SYNC_PERIOD_S = 0.5
 
 @dataclass(frozen=True)
 class Extent:
-    """How much to record. Frames and seconds count from the trigger, and seconds are the camera's."""
+    """How much to record, counted from the trigger. Seconds are the camera's if it runs free, else the host's."""
 
     frames: int | None = None
     seconds: float | None = None
@@ -149,7 +149,8 @@ class Recorder:
     def _accept(self, frame: RawFrame) -> None:
         if self._end_ns is None:
             self._end_ns = frame.timestamp_ns + 1e9 * (self._extent.seconds or math.inf)
-        if frame.timestamp_ns >= self._end_ns:
+        # A triggered frame may have waited since long before the start, so there the host's clock decides.
+        if self._info.trigger == "off" and frame.timestamp_ns >= self._end_ns:
             self.accepting = False
         elif len(self._queue) >= self._capacity:
             self.losses = Losses(self.losses.camera, self.losses.recorder + 1)
