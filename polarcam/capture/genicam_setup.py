@@ -31,6 +31,7 @@ GEOMETRY: dict[str, Any] = {"ReverseX": False, "ReverseY": False} | {
 LINEAR = {
     "LUTEnable": False,
     "BalanceWhiteAuto": "Off",
+    "BlackLevelAuto": "Off",
     "ColorTransformationEnable": False,
     "SaturationEnable": False,
     "SharpeningEnable": False,
@@ -39,13 +40,15 @@ LINEAR = {
     "ImageCompressionMode": "Off",
     "BalanceRatio": 1.0,
 }
+TRIGGERED_SPANS = "Acquisition", "FrameBurst", "Exposure", "Frame"
 # These features exist once for each entry of a selector, and one that is not selected acts all the same.
 SELECTED = {
     "TriggerMode": (
         "TriggerSelector",
-        ("AcquisitionStart", "FrameBurstStart", "ExposureStart", "ExposureActive", "LineStart", "FrameStart"),
+        ("LineStart", *(span + event for span in TRIGGERED_SPANS for event in ("End", "Active", "Start"))),
     ),
     "TestPattern": ("TestPatternGeneratorSelector", ("Sensor", "PipelineStart")),
+    "BlackLevelAuto": ("BlackLevelSelector", ("All",)),
     "LUTEnable": ("LUTSelector", ("Luminance", "Red", "Green", "Blue")),
     "BalanceRatio": ("BalanceRatioSelector", ("Red", "Green", "Blue")),
 }
