@@ -158,7 +158,7 @@ def test_a_bag_keeps_its_times_and_asks_which_topic(tmp_path):
     with pytest.raises(polarcam.InputError, match="--topic"):
         polarcam.open(tmp_path / "a.mcap")
     with polarcam.open(tmp_path, topic="/right") as clip:
-        assert (clip.fps, clip[1].timestamp_ns) == (50, 9_020_000_000)
+        assert (clip.fps, clip[1].timestamp_ns, clip.lost_frames) == (50, 9_020_000_000, None)
 
 
 def test_dark_first_frames_do_not_set_the_depth(tmp_path):

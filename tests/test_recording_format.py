@@ -159,7 +159,7 @@ def test_a_failed_repair_keeps_the_file_that_it_was_to_replace(recording, cli, t
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.mcap.partial", "old.mcap"]
 
 
-def rewritten(recording, notes=(form.DESCRIPTION, form.ENDING), **options):
+def rewritten(recording, notes=(form.DESCRIPTION, form.ENDING), without=(), **options):
     path = recording.with_name("small.mcap")
     with recording.open("rb") as source, path.open("wb") as target:
         reader, writer = make_reader(source), Writer(target, **options)
@@ -174,7 +174,8 @@ def rewritten(recording, notes=(form.DESCRIPTION, form.ENDING), **options):
                 channel.topic, "cdr", writer.register_schema(schema.name, schema.encoding, schema.data)
             )
         for _, channel, message in reader.iter_messages():
-            writer.add_message(channel.id, message.log_time, message.data, message.publish_time)
+            if message.sequence not in without:
+                writer.add_message(channel.id, message.log_time, message.data, message.publish_time)
         writer.finish()
     return path
 
@@ -186,6 +187,11 @@ def test_a_rewritten_recording_with_no_final_account_still_tells_its_losses(tmp_
     writer.finish(Losses())
     with polarcam.open(rewritten(tmp_path / "run.mcap", notes=())) as clip:
         assert clip.losses == Losses(5, 1)
+
+
+def test_frames_that_another_tool_dropped_are_lost_but_trimmed_ends_are_not(recording):
+    with polarcam.open(recording) as whole, polarcam.open(rewritten(recording, without=(0, 2, 3))) as clip:
+        assert (len(clip), clip.lost_frames) == (len(whole) - 3, whole.lost_frames + 2)
 
 
 @pytest.mark.parametrize("by_another_tool", [False, True])

@@ -43,6 +43,7 @@ class Clip(ABC):
     path: Path
     fps: float
     losses = Losses()
+    """Those that are known. See `lost_frames`."""
     cut_off_frames = 0
     """Frames that the file once held after its present end, as after a broken copy."""
     calibration: Calibration | None = None
@@ -67,6 +68,11 @@ class Clip(ABC):
     @property
     def files(self) -> list[Path]:
         return [self.path]
+
+    @property
+    def lost_frames(self) -> int | None:
+        """None if the file cannot tell."""
+        return self.losses.total if self.has_frame_ids else None
 
     @property
     def has_checksums(self) -> bool:

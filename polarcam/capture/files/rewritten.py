@@ -15,6 +15,12 @@ from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.core.frames import Losses, RawFrame
 
 
+def _lost_in_rewriting(first: dict[str, Any], last: dict[str, Any]) -> int:
+    """The gaps in the ids that the original's own count does not explain."""
+    missing = (last["frame_id"] - first["frame_id"]) - (last["index"] - first["index"])
+    return int(max(missing - (Losses(**last["lost"]).total - Losses(**first["lost"]).total), 0))
+
+
 class RewrittenRecording(Clip):
     """A recording after `mcap compress` or the like. Each frame still has its info message."""
 
@@ -25,16 +31,23 @@ class RewrittenRecording(Clip):
         self._camera = self._description.get("camera")
         self.fps = (self._camera or {}).get("fps") or 1.0
         ending = file.notes.get(form.ENDING) or {}
-        self.losses = Losses(**(ending.get("lost") or self._lost_before_last_frame()))
+        first, last = self._first_whole(range(len(self))), self._first_whole(range(len(self))[::-1])
+        stored = Losses(**(ending.get("lost") or (last["lost"] if last else {})))
+        self.losses = Losses(
+            stored.camera, stored.recorder + (_lost_in_rewriting(first, last) if first and last else 0)
+        )
         if not file.finished:  # a finished one may have been trimmed on purpose
             self.cut_off_frames = max(ending.get("frames", 0) - len(self), 0)
         self._report_ending(finished=file.finished)
 
-    def _lost_before_last_frame(self) -> dict[str, int]:
-        for index in reversed(range(len(self))):
+    def _first_whole(self, indices: range) -> dict[str, Any] | None:
+        """Its info, with its index."""
+        for index in indices:
             with suppress(DamagedFrameError):
-                return json.loads(ros.read_string(self._file.message(self._infos, index).data))["lost"]
-        return {}
+                info = json.loads(ros.read_string(self._file.message(self._infos, index).data))
+                form.check_version(info, self.path)
+                return {**info, "index": index}
+        return None
 
     @property
     def has_checksums(self) -> bool:
