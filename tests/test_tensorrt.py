@@ -130,3 +130,18 @@ def test_auto_prefers_tensorrt(gpu, monkeypatch):
     monkeypatch.setattr(selection, "has_nvidia_driver", lambda: True)
     with closing(open_engine("live", "auto", JOB)) as engine:
         assert engine.backend == "tensorrt"
+
+
+def test_auto_goes_on_when_the_driver_is_too_old_for_tensorrt(gpu, monkeypatch, caplog):
+    gpu.driver_is_old = True
+    monkeypatch.setattr(selection, "has_nvidia_driver", lambda: True)
+    assert open_engine("live", "auto", JOB).backend in ("cpu", "torch (cuda)")
+    assert ("error 35" in caplog.text, "chatter" in caplog.text) == (True, False)
+
+
+def test_the_builders_errors_stay_off_standard_output(tmp_path, capfd):
+    require(importlib.util.find_spec("tensorrt_rtx"), "tensorrt-rtx-cu13")
+    with pytest.raises(BackendError):
+        build_apart("tensorrt_rtx", find_model("live").graph("unpack"), {}, tmp_path / "plan")
+    out, err = capfd.readouterr()
+    assert (out, "TensorRT: " in err) == ("", True)

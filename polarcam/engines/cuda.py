@@ -18,6 +18,8 @@ from polarcam.core.errors import BackendError
 from polarcam.core.stokes import Floats
 
 CAPTURE_THIS_THREAD_ONLY = 1
+# Otherwise any use of the default stream, by any thread, fails during a capture and spoils it.
+NON_BLOCKING = 1
 
 
 def load_driver() -> Any:
@@ -56,7 +58,7 @@ class Device:
         self._pinned: defaultdict[object, list[tuple[NDArray[Any], Any]]] = defaultdict(list)
         self._graphs: list[ctypes.c_void_p] = []
         with self.current():
-            self.stream, self._downloads = self._cuda.Stream(), self._cuda.Stream()
+            self.stream, self._downloads = self._cuda.Stream(NON_BLOCKING), self._cuda.Stream(NON_BLOCKING)
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -16,11 +17,24 @@ from tqdm import tqdm
 from polarcam.core.errors import BackendError
 from polarcam.models.files import KERNEL_INPUTS
 
+log = logging.getLogger(__name__)
+
 Shapes = Mapping[str, Sequence[int]]
 
 
 def cache_entry(*key: object) -> Path:
     return user_cache_path("polarcam") / "tensorrt" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+
+
+def make_logger(trt: Any) -> Any:
+    """TensorRT's own prints to standard output, which is for results."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.ERROR):
+                log.warning("TensorRT: %s", message)
+
+    return Logger()
 
 
 def load_plugins(trt: Any, logger: Any, graphs: Sequence[Path]) -> None:
@@ -46,7 +60,7 @@ def _progress_monitor(trt: Any, bar: Any) -> Any:
 
 def build(trt: Any, graph: Path, shapes: Shapes) -> bytes:
     """Works with TensorRT 10, 11 and RTX: the network is strongly typed, so precision comes from the file."""
-    logger = trt.Logger(trt.Logger.ERROR)
+    logger = make_logger(trt)
     load_plugins(trt, logger, [graph])
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -62,7 +76,7 @@ def build(trt: Any, graph: Path, shapes: Shapes) -> bytes:
     for name, shape in shapes.items():
         profile.set_shape(name, shape, shape, shape)
     config.add_optimization_profile(profile)
-    with tqdm(desc=f"Building the TensorRT engine for {graph.stem}", unit=" steps") as bar:
+    with tqdm(desc=f"Building the TensorRT engine for {graph.stem}", unit=" steps", disable=not sys.stderr) as bar:
         config.progress_monitor = monitor = _progress_monitor(trt, bar)
         plan = builder.build_serialized_network(network, config)
         del monitor  # had to outlive the build

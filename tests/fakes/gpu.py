@@ -57,8 +57,9 @@ class Allocation:
 
 
 class Stream:
-    def __init__(self, gpu):
+    def __init__(self, gpu, flags):
         gpu.require_context()
+        self.blocking = flags != 1
         self._gpu, self.handle, self.queued, self.done, self.captured = gpu, id(self), [], 0, None
         gpu.streams[self.handle] = self
 
@@ -143,6 +144,7 @@ class DriverLibrary:
 
     def cuStreamBeginCapture_v2(self, stream, mode):
         assert mode == 1
+        assert not self._gpu.streams[stream.value].blocking, "another thread's default stream would spoil the capture"
         self._gpu.streams[stream.value].captured = []
         return 0
 
@@ -181,7 +183,7 @@ class FakeGpu:
             init=lambda: None,
             Device=lambda _: SimpleNamespace(name=lambda: "Fake GPU", retain_primary_context=lambda: context),
             Context=SimpleNamespace(pop=self._pop),
-            Stream=lambda: Stream(self),
+            Stream=lambda flags=0: Stream(self, flags),
             Event=lambda: self.require_context() or Event(),
             mem_alloc=lambda size: Allocation(self, size),
             pagelocked_empty=self._pinned,
@@ -193,12 +195,17 @@ class FakeGpu:
                 lambda: np.copyto(target.octets[:size], source.octets)
             ),
         )
-        logger = type("Logger", (), {"ERROR": 1, "__init__": lambda self, severity: None})
-        runtime = SimpleNamespace(deserialize_cuda_engine=self._deserialize)
-        self.tensorrt = SimpleNamespace(
-            __name__="tensorrt", __version__="11.4", Logger=logger, Runtime=lambda _: runtime
-        )
+        logger = type("ILogger", (), {"ERROR": 1})
+        self.tensorrt = SimpleNamespace(__name__="tensorrt", __version__="11.4", ILogger=logger, Runtime=self._runtime)
         self.has_plugins, self.tensorrt.init_libnvinfer_plugins = False, self._load_plugins
+        self.driver_is_old = False
+
+    def _runtime(self, logger):
+        logger.log(3, "chatter")
+        if self.driver_is_old:
+            logger.log(1, "CUDA error 35")
+            raise TypeError("the factory gave a null pointer")
+        return SimpleNamespace(deserialize_cuda_engine=self._deserialize)
 
     def _load_plugins(self, logger, namespace):
         self.has_plugins = namespace == ""
