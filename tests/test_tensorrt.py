@@ -132,10 +132,10 @@ def test_auto_prefers_tensorrt(gpu, monkeypatch):
         assert engine.backend == "tensorrt"
 
 
-def test_auto_goes_on_when_the_driver_is_too_old_for_tensorrt(gpu, monkeypatch, caplog):
+def test_a_driver_too_old_for_tensorrt_is_an_expected_failure(gpu, caplog):
     gpu.driver_is_old = True
-    monkeypatch.setattr(selection, "has_nvidia_driver", lambda: True)
-    assert open_engine("live", "auto", JOB).backend in ("cpu", "torch (cuda)")
+    with pytest.raises(BackendError, match="Update the NVIDIA driver"):
+        open_engine("live", "tensorrt", JOB)
     assert ("error 35" in caplog.text, "chatter" in caplog.text) == (True, False)
 
 

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,9 @@ def cache_entry(*key: object) -> Path:
     return user_cache_path("polarcam") / "tensorrt" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 
 
-def make_logger(trt: Any) -> Any:
-    """TensorRT's own prints to standard output, which is for results."""
+@cache
+def shared_logger(trt: Any) -> Any:
+    """TensorRT keeps a bare pointer to the first that it is given. Its own kind prints to standard output."""
 
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
@@ -60,7 +62,7 @@ def _progress_monitor(trt: Any, bar: Any) -> Any:
 
 def build(trt: Any, graph: Path, shapes: Shapes) -> bytes:
     """Works with TensorRT 10, 11 and RTX: the network is strongly typed, so precision comes from the file."""
-    logger = make_logger(trt)
+    logger = shared_logger(trt)
     load_plugins(trt, logger, [graph])
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))

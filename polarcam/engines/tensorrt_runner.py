@@ -12,7 +12,7 @@ from polarcam.core.errors import BackendError
 from polarcam.core.extras import install_command
 from polarcam.engines.cuda import Device, DeviceTensor
 from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
-from polarcam.engines.tensorrt_build import Shapes, build_apart, cache_entry, load_plugins, make_logger
+from polarcam.engines.tensorrt_build import Shapes, build_apart, cache_entry, load_plugins, shared_logger
 from polarcam.models.files import ModelFiles
 
 log = logging.getLogger(__name__)
@@ -49,11 +49,11 @@ class TensorRtRunner:
         """Changes whenever built engines would."""
         self._loaded: dict[object, tuple[Any, Any]] = {}
         self._replays: dict[str, _Replay] = {}
-        self._logger = make_logger(self._trt)
-        load_plugins(self._trt, self._logger, model.graphs)
+        logger = shared_logger(self._trt)
+        load_plugins(self._trt, logger, model.graphs)
         with self._device.current():
             try:
-                self._runtime = self._trt.Runtime(self._logger)
+                self._runtime = self._trt.Runtime(logger)
             except TypeError as error:  # how its bindings report that CUDA did not start
                 raise BackendError(
                     "TensorRT could not start. Update the NVIDIA driver, or install the TensorRT for an older CUDA."

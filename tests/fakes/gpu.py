@@ -7,7 +7,7 @@ result.
 import json
 import threading
 from functools import cache
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
@@ -196,11 +196,14 @@ class FakeGpu:
             ),
         )
         logger = type("ILogger", (), {"ERROR": 1})
-        self.tensorrt = SimpleNamespace(__name__="tensorrt", __version__="11.4", ILogger=logger, Runtime=self._runtime)
+        self.tensorrt = ModuleType("tensorrt")
+        vars(self.tensorrt).update(__version__="11.4", ILogger=logger, Runtime=self._runtime)
         self.has_plugins, self.tensorrt.init_libnvinfer_plugins = False, self._load_plugins
-        self.driver_is_old = False
+        self.driver_is_old, self._logger = False, None
 
     def _runtime(self, logger):
+        self._logger = self._logger or logger
+        assert logger is self._logger, "the first logger serves every runtime, and must outlive them"
         logger.log(3, "chatter")
         if self.driver_is_old:
             logger.log(1, "CUDA error 35")
