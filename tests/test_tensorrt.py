@@ -3,6 +3,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import torch
 from support import require
 
 from polarcam import BackendError, Layout, RawFrame
@@ -145,3 +146,13 @@ def test_the_builders_errors_stay_off_standard_output(tmp_path, capfd):
         build_apart("tensorrt_rtx", find_model("live").graph("unpack"), {}, tmp_path / "plan")
     out, err = capfd.readouterr()
     assert (out, "TensorRT: " in err) == ("", True)
+
+
+def test_a_full_gpu_is_an_expected_failure_of_pytorch(monkeypatch):
+    def no_room(_):
+        raise torch.cuda.OutOfMemoryError
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.nn.Module, "cuda", no_room)
+    with pytest.raises(BackendError, match="out of memory"):
+        open_engine("live", "torch", JOB)

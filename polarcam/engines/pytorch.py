@@ -1,6 +1,8 @@
 """The PyTorch back end. On a CPU it is the float32 reference for the others."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,6 +16,9 @@ from polarcam.models import networks
 from polarcam.models.files import ModelFiles
 
 WARM_UP_RUNS = 3
+
+# PyTorch allows one capture at a time in a process, and its cuDNN flags and its pool of streams are shared.
+_queueing = threading.RLock()
 
 
 class TorchRunner:
@@ -39,6 +44,16 @@ class TorchRunner:
 
     def close(self) -> None:
         self._graphs.clear()
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError as error:
+        raise BackendError("The GPU is out of memory. Lower --scale, or use --backend cpu.") from error
+    except RuntimeError as error:
+        raise BackendError(f"PyTorch failed on the GPU ({error}). Use --backend cpu.") from error
 
 
 class _Replay:
@@ -67,47 +82,47 @@ class CudaRunner(TorchRunner):
     name, on_gpu = "torch (cuda)", True
 
     def __init__(self, model: ModelFiles) -> None:
-        super().__init__(model)
-        self.identity = torch.__version__, torch.cuda.get_device_name(), model.weights.read_bytes()
-        self._copies = torch.cuda.Stream()
+        with _queueing, _translated():
+            super().__init__(model)
+            self.identity = torch.__version__, torch.cuda.get_device_name(), model.weights.read_bytes()
+            self._copies = torch.cuda.Stream()
         self._replays: dict[str, _Replay] = {}
 
     def _placed(self, network: nn.Module) -> nn.Module:
         return super()._placed(networks.with_half_trunks(network).cuda())
 
     def upload(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(array).pin_memory().cuda(non_blocking=True)
+        with _queueing, _translated():
+            return torch.from_numpy(array).pin_memory().cuda(non_blocking=True)
 
     def run(self, graph: str, inputs: Tensors) -> Tensors:
         run = super().run
-        try:
-            # TF32 would round the base estimate to 10 bits.
-            with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-                if graph not in REPLAYED_GRAPHS:
-                    return run(graph, inputs)
-                if graph not in self._replays:
-                    self._replays[graph] = _Replay(lambda fixed: run(graph, fixed), inputs)
-                return self._replays[graph](inputs)
-        except torch.cuda.OutOfMemoryError as error:
-            raise BackendError("The GPU is out of memory. Lower --scale, or use --backend cpu.") from error
-        except RuntimeError as error:
-            raise BackendError(f"PyTorch failed on the GPU ({error}). Use --backend cpu.") from error
+        # TF32 would round the base estimate to 10 bits.
+        with _queueing, _translated(), torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            if graph not in REPLAYED_GRAPHS:
+                return run(graph, inputs)
+            if graph not in self._replays:
+                self._replays[graph] = _Replay(lambda fixed: run(graph, fixed), inputs)
+            return self._replays[graph](inputs)
 
     def download(self, tensor: Tensor) -> Pending:
-        tensor, host = tensor.contiguous(), torch.empty(tensor.shape, pin_memory=True)
-        self._copies.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._copies):
-            host.copy_(tensor, non_blocking=True)
-        tensor.record_stream(self._copies)
-        copied = self._copies.record_event()
+        with _queueing, _translated():
+            tensor, host = tensor.contiguous(), torch.empty(tensor.shape, pin_memory=True)
+            self._copies.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._copies):
+                host.copy_(tensor, non_blocking=True)
+            tensor.record_stream(self._copies)
+            copied = self._copies.record_event()
 
         def result() -> Floats:
-            copied.synchronize()
+            with _translated():  # a kernel's failure shows only now
+                copied.synchronize()
             return host.numpy().copy()
 
         return result
 
     def close(self) -> None:
-        super().close()
-        self._replays.clear()
-        torch.cuda.empty_cache()
+        with _queueing, _translated():
+            super().close()
+            self._replays.clear()
+            torch.cuda.empty_cache()
