@@ -10,8 +10,9 @@ from polarcam import BackendError, Layout, RawFrame
 from polarcam.core.estimates import TASKS
 from polarcam.core.steering import FIELDS
 from polarcam.engines import selection
-from polarcam.engines.agreement import probe_frames
+from polarcam.engines.agreement import disagreement, probe_frames
 from polarcam.engines.engine import Job
+from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_engine
 from polarcam.engines.tensorrt_build import build_apart
 from polarcam.models.files import find_model, find_task
@@ -84,13 +85,13 @@ def test_engines_are_built_and_checked_once(gpu, tmp_path):
     for _ in range(2):
         gpu.downloaded.clear()
         open_engine("live", "tensorrt", JOB).close()
-    assert (gpu.builds, gpu.downloaded) == (["unpack", "encode"], [])
+    assert (gpu.builds, gpu.downloaded) == (["unpack", "encode", "unpack"], [])  # for 16 bits and for 8
 
     for plan in tmp_path.rglob("*.engine"):
         plan.write_bytes(b"spoiled")
     with closing(open_engine("live", "tensorrt", JOB)) as engine:
         engine.encode(probe_frames(JOB)[0])
-    assert gpu.builds == ["unpack", "encode"] * 2
+    assert gpu.builds[3:] == ["unpack", "encode"]
 
 
 def test_only_raw_bytes_and_small_results_travel_and_memory_does_not_grow(gpu):
@@ -125,6 +126,14 @@ def test_an_engine_that_differs_from_the_cpu_is_not_used(gpu, monkeypatch, caplo
     monkeypatch.setattr(selection, "has_nvidia_driver", lambda: True)
     assert open_engine("live", "auto", JOB).backend in ("cpu", "torch (cuda)")
     assert "differs" in caplog.text
+
+
+def test_the_check_finds_a_replay_that_ignores_its_inputs():
+    job = Job("color", (64, 64), interpolating=True)
+    stale, calls = LinearEngine(job), []
+    stale.between = lambda *inputs: calls.append(inputs) or LinearEngine.between(stale, *calls[0])
+    assert disagreement(LinearEngine(job), LinearEngine(job)) is None
+    assert disagreement(stale, LinearEngine(job))
 
 
 def test_auto_prefers_tensorrt(gpu, monkeypatch):

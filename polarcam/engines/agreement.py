@@ -1,5 +1,7 @@
 """Checks one engine against another on a moving, textured, polarized probe."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 
@@ -33,16 +35,23 @@ def probe_frames(job: Job) -> list[RawFrame]:
     return [RawFrame((65535 * mosaic.sample(view)[top:, left:]).astype(np.uint16), layout) for view in views]
 
 
-def _probe_results(engine: Engine, frames: list[RawFrame]) -> list[Floats]:
+def _probe_results(engine: Engine, frames: list[RawFrame]) -> Iterator[Floats]:
+    """Stills come last, because the caller overwrites them and a handle may share them."""
     first, second = map(engine.encode, frames)
-    if not engine.job.interpolating:
-        return [engine.still(first)]
-    return [engine.still(first), next(engine.between(first, second, [0.4]))[0]]
+    if engine.job.interpolating:
+        # A CUDA graph that ignores its inputs is still right the first time.
+        yield next(engine.between(first, second, [0.4]))[0]
+        yield next(engine.between(second, first, [0.3]))[0]
+    else:
+        yield engine.still(second)
+    yield engine.still(first)
 
 
 def disagreement(engine: Engine, reference: Engine) -> str | None:
     """How the two differ, or None if they agree within the tolerances."""
-    frames = probe_frames(engine.job)
+    deep, other = probe_frames(engine.job)
+    # Each depth has its own way onto a GPU.
+    frames = [deep, RawFrame((other.mosaic >> 8).astype(np.uint8), Layout(origin=other.layout.origin))]
     for error, expected in zip(_probe_results(engine, frames), _probe_results(reference, frames), strict=True):
         error -= expected
         np.abs(error, out=error)

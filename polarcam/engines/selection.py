@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from polarcam.core.errors import BackendError, InputError
 from polarcam.core.extras import install_command
+from polarcam.core.version import VERSION
 from polarcam.engines.agreement import disagreement, map_disagreement
 from polarcam.engines.cuda import load_driver
 from polarcam.engines.engine import Engine, Job
@@ -70,7 +71,7 @@ def _checked(
     size: object,
     backend: Backend,
 ) -> Opened:
-    """What runs on a GPU is compared with the CPU, once for each GPU, library, model and size."""
+    """What runs on a GPU is compared with the CPU, once for each release, GPU, library, model and size."""
     runner = backend(model)
     with ExitStack() as on_failure:
         on_failure.callback(runner.close)
@@ -80,7 +81,7 @@ def _checked(
         if runner.on_gpu:
             from polarcam.engines.tensorrt_build import cache_entry
 
-            verdict = cache_entry(runner.identity, size).with_suffix(".verdict")
+            verdict = cache_entry(VERSION, runner.identity, size).with_suffix(".verdict")
             if not verdict.exists():
                 verdict.parent.mkdir(parents=True, exist_ok=True)
                 with closing(make(_cpu(model), _cpu)) as reference:
