@@ -119,6 +119,24 @@ def test_a_hardware_trigger_is_armed(sdk):
     assert sdk.cameras[0].values["TriggerSource"] == "Line2"
 
 
+def test_a_trigger_line_is_heard_from_opening_and_from_a_flush(sdk):
+    with polarcam.camera(roi=REGION, trigger="line2") as camera:
+        for _ in range(2):
+            sdk.cameras[0].pulse()
+            assert_numbered(camera.source.grab(0.01))
+            sdk.cameras[0].pulse()
+            camera.flush()
+        assert camera.source.grab(0.01) is None
+
+
+def test_a_flush_keeps_the_losses_and_adds_no_loss(sdk, caplog):
+    sdk.cameras[0].script.extend([65534, 2])
+    with polarcam.camera(roi=REGION) as camera:
+        next(camera), next(camera), caplog.clear()
+        camera.flush()
+        assert (next(camera).frame_id, camera.lost_frames, caplog.text) == (0, 2, "")
+
+
 def test_a_gap_in_the_ids_is_counted_stored_and_kept_in_time(sdk, cli, tmp_path):
     sdk.cameras[0].script.extend([1, 2, 5])
     assert cli("record", tmp_path / "a.mcap", "--frames", 3, "--fps", 50, *SMALL) == 1
@@ -199,6 +217,13 @@ def test_seconds_end_a_recording_whose_trigger_stops(sdk, cli, tmp_path):
     sdk.cameras[0].triggers = 2
     assert cli("record", tmp_path / "a.mcap", "--trigger", "line0", "--seconds", 1, *SMALL) == 0
     assert "2 frames in" in cli.err
+
+
+def test_a_triggered_frame_that_has_waited_does_not_use_up_the_seconds(sdk, tmp_path):
+    with polarcam.camera(roi=REGION, trigger="line0") as camera:
+        sdk.cameras[0].pulse(), sdk.cameras[0].pulse()
+        sdk.cameras[0].values["ExposureTime"] = 2e7  # which puts the fake's frames 20 s apart
+        assert polarcam.record(camera, tmp_path / "a.mcap", frames=2, seconds=10) == 2
 
 
 def test_a_cable_pulled_while_waiting_for_a_trigger_is_noticed(sdk, monkeypatch):

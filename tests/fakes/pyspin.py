@@ -70,10 +70,11 @@ class FakeCamera(Features):
             "ExposureAuto": AUTO,
             "GainAuto": AUTO,
             "BalanceWhiteAuto": AUTO,
+            "BlackLevelAuto": AUTO,
             "BalanceRatioSelector": ["Red", "Blue"],
             "BlackLevelSelector": ["All", "Analog"],
             "ChunkSelector": CHUNKS,
-            "TriggerSelector": ["FrameStart", "ExposureActive", "AcquisitionStart"],
+            "TriggerSelector": ["FrameStart", "FrameBurstActive", "ExposureActive", "AcquisitionStart"],
             "TestPatternGeneratorSelector": ["Sensor", "PipelineStart"],
             "TestPattern": ["Off", "SensorTestPattern"],
             "ImageCompressionMode": ["Off", "Lossless"],
@@ -111,6 +112,7 @@ class FakeCamera(Features):
             "TriggerMode[FrameStart]": "On",
             "TriggerMode[AcquisitionStart]": "On",
             "TriggerMode[ExposureActive]": "On",
+            "TriggerMode[FrameBurstActive]": "On",
             "TestPattern[Sensor]": "SensorTestPattern",
             "TestPattern[PipelineStart]": "Off",
             "TriggerSoftware": None,
@@ -123,6 +125,11 @@ class FakeCamera(Features):
         )
         self.initialized = self.streaming = self.unplugged = self.refuses_to_start = False
         self.script, self.next_id, self.triggers, self.lent = deque(), 0, 0, 0
+        self.clock_at_start_ns = 5 * 10**12
+
+    def pulse(self):
+        """A trigger, which a stopped camera ignores."""
+        self.triggers += self.streaming
 
     def check(self):
         if self.unplugged or not self.initialized:
@@ -143,6 +150,7 @@ class FakeCamera(Features):
             "ExposureTime": values["ExposureAuto"] != "Off",
             "Gain": values["GainAuto"] != "Off",
             "BalanceRatio": values["BalanceWhiteAuto"] != "Off",
+            "BlackLevel": values["BlackLevelAuto"] != "Off",
             "AcquisitionFrameRate": not values["AcquisitionFrameRateEnable"],
             "TriggerSource": self.read("TriggerMode") == "On",
             "ChunkEnable": not values["ChunkModeActive"],
@@ -191,7 +199,7 @@ class Image:
         payload = numbered_payload(frame_id, (values["Height"], values["Width"]), bits)
         self._data = np.concatenate([payload, np.full(1024, 0xC5, np.uint8)])  # the chunks follow the image
         self._camera, self._incomplete, self._released = camera, incomplete, False
-        timestamp = 5 * 10**12 + round(frame_id * 1e9 / camera.read("AcquisitionResultingFrameRate"))
+        timestamp = camera.clock_at_start_ns + round(frame_id * 1e9 / camera.read("AcquisitionResultingFrameRate"))
         self._chunks = dict(zip(CHUNKS, (frame_id, timestamp, values["ExposureTime"], values["Gain"]), strict=True))
         camera.lent += 1
 
@@ -288,7 +296,7 @@ class Node:
     def Execute(self):
         self._usable("Command")
         self._features.check()
-        self._features.triggers += self._features.streaming
+        self._features.pulse()
 
 
 def node_map(features):
@@ -330,7 +338,9 @@ class CameraPtr:
         self._sdk.require(self._camera.streaming and not self._camera.lent, "EndAcquisition out of order")
         camera = self._camera
         camera.streaming, camera.triggers = False, 0
-        camera.next_id += round((time.monotonic() - self._began_s) * camera.values["AcquisitionFrameRate"])
+        # The ids start again, and the clock does not.
+        elapsed_s = camera.next_id / camera.read("AcquisitionResultingFrameRate") + time.monotonic() - self._began_s
+        camera.next_id, camera.clock_at_start_ns = 0, camera.clock_at_start_ns + round(1e9 * elapsed_s)
         camera.check()
 
     def DeInit(self):
