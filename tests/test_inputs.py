@@ -161,6 +161,14 @@ def test_a_bag_keeps_its_times_and_asks_which_topic(tmp_path):
         assert (clip.fps, clip[1].timestamp_ns, clip.lost_frames) == (50, 9_020_000_000, None)
 
 
+def test_info_does_not_claim_that_a_bag_lost_nothing(cli, tmp_path):
+    write_bag(tmp_path / "a.mcap", BYTES, {"/left": "mono8"})
+    assert cli("info", tmp_path / "a.mcap", "--json") == 0
+    assert [json.loads(cli.out)[key] for key in ("lost_frames", "lost_by")] == [None, None]
+    assert cli("info", tmp_path / "a.mcap") == 0
+    assert "unknown" in cli.out
+
+
 def test_dark_first_frames_do_not_set_the_depth(tmp_path):
     frames = np.stack([TOP[0] // 33] * 40)
     frames[1] = TOP[0] | 1

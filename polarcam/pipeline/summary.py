@@ -31,8 +31,8 @@ def summarize(clip: Clip, *, verify: bool) -> dict[str, Any]:
     summary = {
         "path": str(clip.path),
         "frames": len(whole),
-        "lost_frames": clip.losses.total,
-        "lost_by": asdict(clip.losses),
+        "lost_frames": clip.lost_frames,
+        "lost_by": None if clip.lost_frames is None else asdict(clip.losses),
         "damaged_frames": len(damaged) if verify or not clip.has_checksums else None,
         "checksums": clip.has_checksums,
         "damaged_indices": damaged,

@@ -14,6 +14,8 @@ def _print(values: dict[str, Any], indent: str = "") -> None:
             _print(value, indent + "  ")
         elif name == "damaged_frames" and value is None:
             print(f"{label:34}not checked; use --verify")
+        elif name == "lost_frames" and value is None:
+            print(f"{label:34}unknown; only a recording counts them")
         elif value not in (None, "", [], {}):
             print(f"{label:34}{f'{value:.6g}' if isinstance(value, float) else value}")
 

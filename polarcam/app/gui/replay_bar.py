@@ -148,7 +148,7 @@ class ReplayBar(SourceBar):
         return self.player.frames
 
     def losses(self) -> str:
-        lost = max(self.clip.losses.total, self._missing)
+        lost = max(self.clip.losses.total, self._missing) or ("unknown" if self.clip.lost_frames is None else 0)
         span = self.player.span
         marked = f"marked: {span[0]} to {span[-1]}  |  " * (len(span) < len(self.clip))
         return f"{marked}lost: when recorded {lost}, unreadable {len(self.player.unreadable)}"
