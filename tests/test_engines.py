@@ -74,11 +74,11 @@ def test_back_ends_agree_with_pytorch(gpu, backend):
 @pytest.mark.parametrize("precision", ["FP32", "BF16"])
 def test_the_rewrites_for_large_frames_agree_with_pytorch(monkeypatch, precision):
     monkeypatch.setattr(graphs.openvino.Core, "get_property", lambda *_: [precision])
-    monkeypatch.setattr("polarcam.engines.cpu.rewrites.FEWEST_KERNEL_VALUES", 4000)
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.nodes.FEWEST_KERNEL_VALUES", 4000)
     monkeypatch.setattr(graphs, "MOST_KEPT_VALUES", 0)
-    monkeypatch.setattr("polarcam.engines.cpu.rewrites.read_cells", reader := Mock(wraps=read_cells))
-    monkeypatch.setattr("polarcam.engines.cpu.rewrites.PlaneFilter", filters := Mock(wraps=PlaneFilter))
-    monkeypatch.setattr("polarcam.engines.cpu.rewrites.kernel_spectra", spectra := Mock(wraps=kernel_spectra))
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.sampling.read_cells", reader := Mock(wraps=read_cells))
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.planes.PlaneFilter", filters := Mock(wraps=PlaneFilter))
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.winograd.kernel_spectra", spectra := Mock(wraps=kernel_spectra))
     engine = NetworkEngine("live", runner.CpuRunner(find_model("live")), ODD_JOB)
     assert disagreement(engine, open_engine("live", "torch", ODD_JOB)) is None
     assert reader.called, "the graphs' sampling is no longer recognised"

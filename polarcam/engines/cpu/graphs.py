@@ -7,14 +7,10 @@ from typing import Any
 from polarcam.core.errors import InputError
 from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, openvino, release
-from polarcam.engines.cpu.rewrites import (
-    names_in_float16,
-    replace_float16,
-    simplify,
-    use_cell_reader,
-    use_plane_filters,
-    use_winograd,
-)
+from polarcam.engines.cpu.rewrites.planes import use_plane_filters
+from polarcam.engines.cpu.rewrites.preparing import names_in_float16, replace_float16, simplify
+from polarcam.engines.cpu.rewrites.sampling import use_cell_reader
+from polarcam.engines.cpu.rewrites.winograd import use_winograd
 from polarcam.engines.network import Tensors
 from polarcam.models.files import KERNEL_INPUTS, KERNEL_OUTPUTS, ModelFiles
 
