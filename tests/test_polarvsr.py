@@ -174,7 +174,7 @@ def test_motion_that_a_tile_cannot_see_is_left_to_the_base(monkeypatch):
 
 
 def test_studio_in_onnx_agrees_with_pytorch(monkeypatch):
-    monkeypatch.setattr("polarcam.engines.cpu.rewrites.FEWEST_KERNEL_VALUES", 20_000)  # as in a full-size tile
+    monkeypatch.setattr("polarcam.engines.cpu.rewrites.nodes.FEWEST_KERNEL_VALUES", 20_000)  # as in a full-size tile
     monkeypatch.setattr("polarcam.engines.cpu.graphs.MOST_KEPT_VALUES", 0)
     job = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)
     with closing(open_engine("studio", "cpu", job)) as engine:

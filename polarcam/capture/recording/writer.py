@@ -71,7 +71,8 @@ class RecordingWriter:
         return len(self._times)
 
     def _append(self, *parts: bytes | memoryview) -> None:
-        for left in map(memoryview, parts):
+        for part in parts:
+            left = memoryview(part)
             while left:
                 left = left[self._file.write(left) :]
 

@@ -11,12 +11,13 @@ from polarcam.engines.cpu.rewrites.nodes import large_nodes
 from polarcam.engines.kernels.planes import PlaneFilter
 
 MOST_THIN_TAPS = 64
+REGISTER_CHANNELS = 8  # OpenVINO is quick with multiples of these
 
 
 def _thin_kernels(node: Any) -> Floats | None:
     """The (outputs, inputs, rows, columns) kernels of a convolution or a mean that `PlaneFilter` does better."""
     settings, channels = node.get_attributes(), node.input_value(0).shape[1]
-    if channels % 8 == 0 or any(settings["pads_begin"] + settings["pads_end"]):
+    if channels % REGISTER_CHANNELS == 0 or any(settings["pads_begin"] + settings["pads_end"]):
         return None
     if node.get_type_name() == "AvgPool":
         kernels = np.full((channels, 1, 1, *settings["kernel"]), 1 / math.prod(settings["kernel"]))
