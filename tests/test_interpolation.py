@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support import aop_error_deg, counts
 
+import polarcam
 from polarcam import Layout, RawFrame
 from polarcam.core import mosaic, stokes
 from polarcam.core.sensor_noise import add_noise
@@ -88,3 +89,19 @@ def test_a_still_noisy_scene_does_not_pulse(middle, model, gain_db):
     for half in (np.s_[8:-8, 8:120], np.s_[8:-8, 136:-8]):
         noise = [(frame.stokes - scene)[half].std(axis=(0, 1, 2)) for frame in (made, first)]
         assert np.all(np.abs(noise[0] / noise[1] - 1) < 0.08)  # a blend gives 0.71
+
+
+def level(value, **fields):
+    return RawFrame(np.full((32, 32), value, np.uint8), Layout(), **fields)
+
+
+def test_a_repeated_frame_names_its_own_exposure():
+    raws = level(50, exposure_us=1000), level(200, frame_id=1, timestamp_ns=100, exposure_us=4000)
+    frames = list(polarcam.stream(raws, model="linear", interpolate=4))
+    assert [frame.intensity.mean() * 255 / frame.raw.exposure_us for frame in frames] == pytest.approx([0.05] * 5, 1e-3)
+
+
+def test_long_means_are_not_taken_for_a_gap():
+    raws = [level(100 + 6 * (index // 10), frame_id=index, timestamp_ns=index * 10**8) for index in range(20)]
+    _, between, _ = polarcam.stream(raws, model="linear", interpolate=2, average=10)
+    assert between.intensity.mean() * 255 == pytest.approx(103, abs=0.1)

@@ -5,6 +5,7 @@ from fakes.payloads import pack
 from support import aop_error_deg, counts, synthetic_frames, uniform
 
 import polarcam
+from polarcam import Layout, RawFrame
 from polarcam.capture.pixels import unpack
 from polarcam.core import colormaps, mosaic, stokes
 from polarcam.core.frames import CLIPPED, DARK
@@ -109,6 +110,26 @@ def test_clipped_and_dark_pixels_are_marked_and_finite(scale):
     assert np.array_equal(frame.valid, frame.marks == 0)
     assert frame.valid.shape == frame.dolp.shape
     assert np.isfinite([frame.intensity, frame.dolp, frame.aop]).all()
+
+
+@pytest.mark.parametrize(("model", "scale", "limit"), [("linear", 2, 0.002), ("linear", 0.3, 0.002), ("live", 1, 0.05)])
+def test_clipping_is_marked_as_far_as_it_spoils(model, scale, limit):
+    scene = uniform(0.4, 23, [0.05] * 3)
+    scene = scene * np.where(np.hypot(*np.indices(scene.shape[:2]) - 32) < 14, 60, 1)[..., None, None]
+    frame = polarcam.reconstruct(counts(scene, 65535), model=model, scale=scale, sensor="color", bits=16)
+    assert np.abs(frame.dolp - 0.4)[frame.valid].max() < limit
+
+
+def test_a_layout_takes_its_depth_from_its_white_level():
+    assert [Layout(white_level=white).bits for white in (255, 1023, 4095, 65520, 1, 1e6)] == [8, 10, 12, 16, 16, 16]
+    dim = RawFrame(np.full((16, 16), 25, np.uint16), Layout(white_level=4095))
+    assert polarcam.reconstruct(dim, model="linear").valid.all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_raw_frame_that_is_not_finite_is_refused(value):
+    with pytest.raises(polarcam.InputError, match="NaN or infinite"):
+        polarcam.reconstruct(RawFrame(np.pad([[value]], 8), Layout(white_level=1)))
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -44,7 +44,8 @@ class Layout:
     """How to read a mosaic's numbers. Levels are in its own counts."""
 
     sensor: Sensor = "color"
-    bits: int = 8
+    bits: int = 0
+    """If not given: the least depth that holds the white level, or the greatest for fractions."""
     white_level: float = 255
     black_level: float = 0
     origin: tuple[int, int] = (0, 0)
@@ -52,6 +53,9 @@ class Layout:
 
     def __post_init__(self) -> None:
         check_sensor(self.sensor)
+        if not self.bits:
+            holding = (bits for bits in BIT_DEPTHS if 1 < self.white_level < 2**bits)
+            object.__setattr__(self, "bits", next(holding, BIT_DEPTHS[-1]))
         if not 0 <= self.black_level < self.white_level:
             raise InputError(f"The black level must be from 0 to below {self.white_level:g}, not {self.black_level:g}.")
 

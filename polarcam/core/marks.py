@@ -12,6 +12,7 @@ from polarcam.core.stokes import Floats
 
 DARK_COUNTS = 2
 DARK_BELOW = 0.002  # of the range: about 20 electrons without gain
+REACH_TILES = 2  # one for the filters, and one for resizing and for most of what the network adds
 F = np.float32
 
 
@@ -55,19 +56,22 @@ def tile_levels(mosaic: NDArray[Any], layout: Layout) -> Floats:
 def tile_marks(mosaic: NDArray[Any], layout: Layout) -> Marks:
     """(H / 4, W / 4, colour) marks of a mosaic of whole tiles.
 
-    The filters mix colours and reach one tile around, so a clipped site marks all of that. Darkness is per colour.
+    The filters mix colours, so a clipped site marks all of them. Darkness is per colour.
     """
     levels, peaks = _levels_and_peaks(mosaic, layout)
-    clipped = with_neighbors(peaks >= CLIPPED_FROM * layout.white_level) * np.uint8(CLIPPED)
+    clipped = within_reach(peaks >= CLIPPED_FROM * layout.white_level) * np.uint8(CLIPPED)
     dark_below = max(DARK_BELOW, DARK_COUNTS / 2**layout.bits)
     marks: Marks = np.stack([(level < dark_below) * np.uint8(DARK) | clipped for level in levels], axis=-1)
     return marks
 
 
-def with_neighbors(tiles: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    grown = np.pad(tiles, 1)
-    grown = grown[:-2] | grown[1:-1] | grown[2:]
-    return grown[:, :-2] | grown[:, 1:-1] | grown[:, 2:]
+def within_reach(tiles: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The tiles that wrong sites in these ones spoil."""
+    grown = np.pad(tiles, REACH_TILES)
+    for _ in range(REACH_TILES):
+        grown = grown[:-2] | grown[1:-1] | grown[2:]
+        grown = grown[:, :-2] | grown[:, 1:-1] | grown[:, 2:]
+    return grown
 
 
 def tiles_holding(sites: NDArray[np.bool_]) -> NDArray[np.bool_]:

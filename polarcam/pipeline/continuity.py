@@ -19,7 +19,7 @@ def is_continuous(first: RawFrame, second: RawFrame, usual_step_ns: float) -> bo
     same = all(getattr(first, name) == getattr(second, name) for name in ("layout", "exposure_us", "gain_db"))
     elapsed_ns = second.timestamp_ns - first.timestamp_ns
     # Bags and videos have no ids of their own: their gaps show only in time.
-    missing = second.frame_id - first.frame_id > 1 or elapsed_ns > 3 * usual_step_ns
+    missing = second.frame_id - first.frame_id > first.averaged or elapsed_ns > 3 * usual_step_ns
     long_gap = missing and elapsed_ns > LONGEST_BRIDGED_GAP_NS
     return same and elapsed_ns > 0 and not long_gap
 

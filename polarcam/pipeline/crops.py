@@ -13,7 +13,7 @@ from polarcam.core.shapes import Box, Rectangle
 from polarcam.pipeline.estimating import Surroundings
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 
-MARGIN = 48  # what lies further off changes a Stokes value by under 0.0001
+MARGIN = 48  # what lies further off changes a Stokes value by about 0.0002 at most
 ALIGNMENT = 16  # keeps the network's coarse cells where they are in the whole frame
 # An engine is compiled for one size, so there are few.
 SIDES = (128, 192, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048, 3072, 4096, 6144)

@@ -15,7 +15,7 @@ from polarcam.core.calibration import Calibration
 from polarcam.core.correction import correction_of
 from polarcam.core.errors import InputError
 from polarcam.core.frames import DARK, Marks, PolarFrame, RawFrame
-from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, with_neighbors
+from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, within_reach
 from polarcam.core.memory import copied
 from polarcam.core.mosaic import TILE, color_count
 from polarcam.core.resampling import check_scale
@@ -51,7 +51,7 @@ def _faulty_tiles(calibration: Calibration, origin: tuple[int, int], job: Job) -
     (top, left), (height, width) = job.phase, job.shape
     sites[top : top + height, left : left + width] = correction_of(calibration).faulty_in(origin, job.shape)
     # For each colour, because NumPy is slow to broadcast along so short an axis.
-    return (with_neighbors(tiles_holding(sites))[..., None] * np.uint8(DARK)).repeat(color_count(job.sensor), axis=2)
+    return (within_reach(tiles_holding(sites))[..., None] * np.uint8(DARK)).repeat(color_count(job.sensor), axis=2)
 
 
 @dataclass
@@ -165,10 +165,9 @@ class Reconstructor:
                 source, encoded = before if time <= 0.5 else after
                 stokes, find_marks = _still(engine, encoded), source.output_marks
             timestamp_ns = first.raw.timestamp_ns + (second.raw.timestamp_ns - first.raw.timestamp_ns) * step // count
-            frame, raw = (
-                source.frame(stokes, engine.model, self._estimating),
-                replace(first.raw, calibration=source.raw.calibration),
-            )
+            frame = source.frame(stokes, engine.model, self._estimating)
+            settings = {name: getattr(source.raw, name) for name in ("calibration", "exposure_us", "gain_db")}
+            raw = replace(first.raw, **settings)
             yield replace(frame, find_marks=find_marks, raw=raw, timestamp_ns=timestamp_ns, interpolated=True)
 
     def forget(self) -> None:

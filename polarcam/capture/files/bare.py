@@ -50,6 +50,11 @@ class Stack(Protocol):
     def close(self) -> None: ...
 
 
+def _check_finite(pixels: NDArray[Any], name: object) -> None:
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise InputError(f"{name} holds NaN or infinite values, which no sensor gives. Replace them.")
+
+
 def one_channel(pixels: NDArray[Any], name: object, *, lossy: bool = False) -> NDArray[Any]:
     """A checked, native-order mosaic. Grey saved as RGB is grey."""
     if pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4:
@@ -64,8 +69,7 @@ def one_channel(pixels: NDArray[Any], name: object, *, lossy: bool = False) -> N
     if pixels.ndim != 2 or pixels.dtype.kind not in "uif":
         raise InputError(f"{name} holds {pixels.dtype} of shape {pixels.shape}. A mosaic is a 2-D array of numbers.")
     check_size(pixels.shape[1], pixels.shape[0], name)
-    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-        raise InputError(f"{name} holds NaN or infinite values, which no sensor gives. Replace them.")
+    _check_finite(pixels, name)
     if pixels.dtype.kind == "i" and pixels.min() < -0.1 * max(int(pixels.max()), 2560):
         raise InputError(
             f"{name} has values down to {pixels.min()}, as unsigned data saved as signed do. Save it as unsigned."
@@ -152,6 +156,7 @@ class ArrayReader:
         mosaic, white = raw.mosaic, raw.layout.white_level
         if mosaic.ndim != 2:
             raise InputError(f"Frame {raw.frame_id} has the shape {mosaic.shape}. A mosaic is (height, width).")
+        _check_finite(mosaic, f"Frame {raw.frame_id}")
         if white == Layout().white_level and mosaic.itemsize > 1 and mosaic.dtype.kind in "ui" and mosaic.max() > white:
             raise InputError(f"Frame {raw.frame_id} has values up to {mosaic.max()}. Give its Layout a white_level.")
         return replace(raw, calibration=self._calibration) if self._calibration else raw
