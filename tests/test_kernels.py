@@ -3,6 +3,7 @@
 import gc
 import platform
 import re
+import threading
 
 import numba
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polarcam import Layout
-from polarcam.core import memory
+from polarcam.core import bands, memory
 from polarcam.core.mosaic import pad_tiles
 from polarcam.core.site_filters import site_filters
 from polarcam.core.smoothing import GATES, LEVELS
@@ -157,6 +158,18 @@ def test_rendering_equals_pytorchs_even_far_outside_the_frame(random, colors):
     steering[..., WEIGHTS:] = np.abs(steering[..., WEIGHTS:]) * random.integers(0, 2, (rows, columns, 2, 1))
     expected = render(torch.tensor(frames).split(1), torch.tensor(steering)[None], torch.full((1, 1, 1, 1), 0.3))
     np.testing.assert_allclose(rendering.render(*frames, steering, 0.3), expected[0], atol=1e-4)
+
+
+def test_bands_are_all_done_once_while_another_caller_holds_the_helpers():
+    released, done = threading.Event(), np.zeros(100, int)
+    other = threading.Thread(target=bands.in_bands, args=(lambda *_: released.wait(), 1000, 1000))
+    other.start()
+    try:
+        bands.in_bands(lambda start, stop: np.add.at(done, range(start, stop), 1), 100, 100)
+    finally:
+        released.set()
+        other.join()
+    assert (done == 1).all()
 
 
 def test_memory_is_reused_only_when_no_view_of_it_is_left():

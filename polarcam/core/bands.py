@@ -3,10 +3,17 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
 
 LEAST_VALUES_PER_THREAD = 1_000_000
 BANDS_PER_THREAD = 6  # so that a thread which shares its core does not keep the others waiting
+
+
+@cache
+def _pool(_process_id: int) -> ThreadPoolExecutor:
+    """Shared by all callers, so that two do not crowd the cores. A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(max((os.cpu_count() or 1) - 1, 1), "bands")
 
 
 def in_bands(work: Callable[[int, int], object], rows: int, values: int) -> None:
@@ -22,8 +29,10 @@ def in_bands(work: Callable[[int, int], object], rows: int, values: int) -> None
         for band in bands:
             work(*band)
 
-    with ThreadPoolExecutor(threads) as pool:
-        helpers = [pool.submit(take_bands) for _ in range(threads - 1)]
+    helpers = [_pool(os.getpid()).submit(take_bands) for _ in range(threads - 1)]
+    try:
         take_bands()
+    finally:
         for helper in helpers:
-            helper.result()
+            if not helper.cancel():  # one that has not begun is busy for another caller
+                helper.result()
