@@ -7,9 +7,12 @@ import numpy as np
 
 from polarcam.core import mosaic, stokes
 from polarcam.core.estimates import working_shape
+from polarcam.core.frames import NORMALIZED
 from polarcam.core.resampling import resized
 from polarcam.core.sensor_noise import add_noise
+from polarcam.core.site_filters import site_filters
 from polarcam.core.stokes import Floats
+from polarcam.engines.kernels.filtering import MosaicFilter
 from polarcam.models.architectures import TaskUnet
 from polarcam.training.course import Arrays
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
@@ -18,7 +21,16 @@ from polarcam.training.data.samples import capture, clipped
 from polarcam.training.polarapp.equivariance import random_transforms
 
 UPRIGHT_SHARE = 0.8  # floors are mostly below
-GREY_SHARE = 0.2  # or normals would lean on colour, which the mono sensor lacks
+MONO_SHARE = 0.3  # or normals would lean on colour, and on cleaner edges than `linear` gives
+_MONO_FILTER = MosaicFilter(site_filters("mono"))
+
+
+def _as_mono(scene: Floats, random: np.random.Generator) -> Floats:
+    grey = scene[:, :, [random.integers(3)]]
+    if random.random() < 0.6:  # a frame of the working size or less, whose demosaicking no shrinking hides
+        side = mosaic.TILE * round(len(grey) * random.uniform(0.6, 1) / mosaic.TILE)
+        grey = resized(_MONO_FILTER(mosaic.sample(resized(grey, (side, side))), NORMALIZED), grey.shape[:2])
+    return grey.repeat(3, axis=2)
 
 
 def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: np.random.Generator) -> Labelled:
@@ -40,8 +52,8 @@ def _cropped(scene: Labelled, network: TaskUnet, crop: int, zoom: int, random: n
         else symmetry.pixels(label)
     )
     seen = symmetry.stokes(cropped_stokes(resized(scene.stokes, shape), window))
-    if network.task == "normals" and random.random() < GREY_SHARE:
-        seen = seen[:, :, [random.integers(3)] * 3]
+    if network.task == "normals" and random.random() < MONO_SHARE:
+        seen = _as_mono(seen, random)
     return Labelled(seen, label, symmetry.pixels(known))
 
 
