@@ -2,8 +2,7 @@
 
 import sys
 
-from polarcam.app.cli import console
+from polarcam.app.cli import main
 
 if __name__ == "__main__":
-    sys.argv.insert(1, "export")
-    console()
+    sys.exit(main(["export", *sys.argv[1:]]))

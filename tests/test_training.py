@@ -271,7 +271,6 @@ def test_evaluate_fills_the_papers_grid(cli, tmp_path):
 
 def test_the_export_script_remakes_the_shipped_graphs(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["export_onnx.py", "studio", "-o", str(tmp_path)])
-    monkeypatch.setattr("signal.signal", lambda *_: None)  # or its handler would outlive it
     with pytest.raises(SystemExit, match=r"^0$"):
         runpy.run_path(str(ROOT / "export_onnx.py"), run_name="__main__")
     made = str(tmp_path)
