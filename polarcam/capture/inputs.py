@@ -67,7 +67,7 @@ def _open_file(path: Path, hints: Hints) -> Clip:
 
 def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
     images = image_files(found)
-    clips = [file for file in found if _is_recording(file)]
+    clips = [file for file in found if is_recording(file)]
     if images and clips:
         log.warning("Reading the images in %s. To read %s instead, name it.", path, min(clips).name)
     in_subfolders = (
@@ -85,7 +85,7 @@ def _open_many(path: Path, found: list[Path], root: Path, hints: Hints) -> Clip:
     raise InputError(f"{path} holds no frames. polarcam reads {KNOWN_FORMS}.")
 
 
-def _is_recording(path: Path) -> bool:
+def is_recording(path: Path) -> bool:
     return path.suffix.lower() in (".mcap", *CONTAINERS) and not path.name.startswith(".")
 
 
@@ -98,7 +98,7 @@ def _matches(pattern: Path) -> tuple[list[Path], Path]:
 def separate_inputs(path: Path) -> list[Path]:
     """The recordings or folders that a pattern names, since Windows' shells leave it to the program."""
     found = [] if path.exists() else _matches(path)[0]
-    return found if found and all(each.is_dir() or _is_recording(each) for each in found) else [path]
+    return found if found and all(each.is_dir() or is_recording(each) for each in found) else [path]
 
 
 def open_clip(path: Path, hints: Hints) -> Clip:

@@ -23,7 +23,7 @@ from polarcam.engines.kernels.resizing import to_output
 
 
 @cache
-def _mosaic_filter(sensor: Sensor, side: int) -> MosaicFilter:
+def mosaic_filter(sensor: Sensor, side: int) -> MosaicFilter:
     return MosaicFilter(site_filters(sensor), side)
 
 
@@ -39,7 +39,7 @@ class Encoded:
     """Still to be applied, which the filter does as it reads."""
 
     def filtered(self, side: int) -> Floats:
-        return _mosaic_filter(self.layout.sensor, side)(self.mosaic, self.layout, self.correction)
+        return mosaic_filter(self.layout.sensor, side)(self.mosaic, self.layout, self.correction)
 
     @cached_property
     def stokes(self) -> Floats:

@@ -11,8 +11,7 @@ import numpy as np
 
 from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.sequence import image_files
-from polarcam.capture.files.video import CONTAINERS
-from polarcam.capture.inputs import open_clip
+from polarcam.capture.inputs import is_recording, open_clip
 from polarcam.core.errors import InputError
 from polarcam.core.stokes import ANGLES_DEG
 from polarcam.models.architectures import TaskUnet
@@ -41,7 +40,7 @@ def _inputs(name: str) -> list[Path]:
     by_angle = set(ANGLES_DEG) <= {int(number) for each in folders for number in re.findall(r"\d+$", each.name)}
     if image_files(found) or (by_angle and len(folders) < 10):
         return [path]
-    return [each for each in found if each in folders or each.suffix.lower() in (".mcap", *CONTAINERS)] or [path]
+    return [each for each in found if each in folders or is_recording(each)] or [path]
 
 
 def _is_a_clip(sets: Clip) -> bool:

@@ -10,9 +10,8 @@ from polarcam.core.estimates import working_shape
 from polarcam.core.frames import NORMALIZED
 from polarcam.core.resampling import resized
 from polarcam.core.sensor_noise import add_noise
-from polarcam.core.site_filters import site_filters
 from polarcam.core.stokes import Floats
-from polarcam.engines.kernels.filtering import MosaicFilter
+from polarcam.engines.linear import mosaic_filter
 from polarcam.models.architectures import TaskUnet
 from polarcam.training.course import Arrays
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
@@ -22,14 +21,14 @@ from polarcam.training.polarapp.equivariance import random_transforms
 
 UPRIGHT_SHARE = 0.8  # floors are mostly below
 MONO_SHARE = 0.3  # or normals would lean on colour, and on cleaner edges than `linear` gives
-_MONO_FILTER = MosaicFilter(site_filters("mono"))
 
 
 def _as_mono(scene: Floats, random: np.random.Generator) -> Floats:
     grey = scene[:, :, [random.integers(3)]]
     if random.random() < 0.6:  # a frame of the working size or less, whose demosaicking no shrinking hides
         side = mosaic.TILE * round(len(grey) * random.uniform(0.6, 1) / mosaic.TILE)
-        grey = resized(_MONO_FILTER(mosaic.sample(resized(grey, (side, side))), NORMALIZED), grey.shape[:2])
+        sensed = mosaic.sample(resized(grey, (side, side)))
+        grey = resized(mosaic_filter("mono", mosaic.TILE)(sensed, NORMALIZED), grey.shape[:2])
     return grey.repeat(3, axis=2)
 
 
