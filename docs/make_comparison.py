@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw, ImageFont
 import polarcam
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
-from polarcam.core import stokes
-from polarcam.core.pictures import pictures
-from polarcam.core.views import Display
+from polarcam.display.pictures import pictures
+from polarcam.display.views import Display
+from polarcam.polarimetry import stokes
 
 PART, VIEWS, CAPTION_PX = np.s_[100:400, 270:570], ("intensity", "dolp"), 26
 

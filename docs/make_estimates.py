@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import polarcam
-from polarcam.core.colormaps import normal_colors, srgb
-from polarcam.core.frames import NORMALIZED
+from polarcam.display.colormaps import normal_colors, srgb
+from polarcam.polarimetry.frames import NORMALIZED
 from polarcam.training.config import DataSettings
 from polarcam.training.evaluation.tasks import cases
 

@@ -3,13 +3,13 @@
 from polarcam.api import open, process, reconstruct, stream
 from polarcam.api_analysis import calibrate, histogram, measure, picture, profile, white_balance
 from polarcam.api_camera import Camera, camera, record
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import BackendError, CameraError, DamagedFrameError, InputError, PolarcamError
-from polarcam.core.frames import Layout, Losses, PolarFrame, RawFrame
-from polarcam.core.shapes import Ellipse, Line, Rectangle
 from polarcam.core.version import VERSION
-from polarcam.core.views import Display
+from polarcam.display.views import Display
+from polarcam.polarimetry.frames import Layout, Losses, PolarFrame, RawFrame
+from polarcam.polarimetry.shapes import Ellipse, Line, Rectangle
 
 __version__ = VERSION
 __all__ = [

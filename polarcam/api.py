@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip, Hints
-from polarcam.core.averaging import averaged
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.keeping import KeptPerThread
-from polarcam.core.mosaic import Sensor
-from polarcam.core.shapes import Line, Rectangle
-from polarcam.core.views import Display
+from polarcam.display.views import Display
+from polarcam.polarimetry.averaging import averaged
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
+from polarcam.polarimetry.mosaic import Sensor
+from polarcam.polarimetry.shapes import Line, Rectangle
 
 if TYPE_CHECKING:
     from polarcam.pipeline.reconstruction import Options, Reconstructor

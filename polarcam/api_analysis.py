@@ -3,46 +3,46 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip
-from polarcam.core.calibration import Calibration
-from polarcam.core.colormaps import Colors
-from polarcam.core.frames import PolarFrame, RawFrame
-from polarcam.core.shapes import Line, Rectangle
-from polarcam.core.views import Display
+from polarcam.display.colormaps import Colors
+from polarcam.display.views import Display
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
+from polarcam.polarimetry.shapes import Line, Rectangle
 
 if TYPE_CHECKING:
-    from polarcam.core.measurement import Histogram, Profile, Reading
+    from polarcam.polarimetry.measurement import Histogram, Profile, Reading
 
 
 def measure(frame: PolarFrame, region: Rectangle | None = None, *, channel: str = "all") -> "Reading":
     """I, DoLP and AoP of the mean Stokes values over the valid pixels of a region or the frame, and their spreads."""
-    from polarcam.core import measurement
+    from polarcam.polarimetry import measurement
 
     return measurement.measure(frame, region, channel)
 
 
 def profile(frame: PolarFrame, line: Line, *, channel: str = "all") -> "Profile":
-    from polarcam.core import measurement
+    from polarcam.polarimetry import measurement
 
     return measurement.profile(frame, line, channel)
 
 
 def histogram(raw: RawFrame) -> "Histogram":
-    from polarcam.core import measurement
+    from polarcam.polarimetry import measurement
 
     return measurement.histogram(raw)
 
 
 def white_balance(frame: PolarFrame, region: Rectangle | None = None) -> tuple[float, float, float]:
     """The gains for `Display` that make a region, or the frame, grey on average."""
-    from polarcam.core import measurement
+    from polarcam.polarimetry import measurement
 
     return measurement.white_balance(frame, region)
 
 
 def picture(frame: PolarFrame, view: str = "intensity", display: Display | None = None) -> Colors:
     """(H, W, 3) RGB bytes, as a pane of the window shows them."""
-    from polarcam.core.pictures import pictures
+    from polarcam.display.pictures import pictures
 
     return pictures(frame, [view], display)[view][..., :3].copy()
 

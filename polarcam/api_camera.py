@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from polarcam.api import AnyCalibration, AnyPath, loaded
+from polarcam.calibration.file import Calibration
 from polarcam.capture.frame_stream import FrameStream
 from polarcam.capture.source import CameraInfo, CameraSettings, Region, Source
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import PolarcamError
-from polarcam.core.frames import RawFrame
-from polarcam.core.mosaic import Sensor
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import Sensor
 
 log = logging.getLogger(__name__)
 

@@ -33,7 +33,7 @@ from polarcam.app.gui.launch import application, check_display, starting_options
 from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
 from polarcam.core import memory
-from polarcam.core.views import USUAL_VIEWS, VIEWS
+from polarcam.display.views import USUAL_VIEWS, VIEWS
 from polarcam.engines.cpu import graphs
 
 ROUNDS = 12

@@ -12,7 +12,7 @@ from polarcam import Layout, Losses, RawFrame
 from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
-from polarcam.core import mosaic, stokes
+from polarcam.polarimetry import mosaic, stokes
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -11,12 +11,12 @@ from support import FIXTURES, aop_error_deg, assert_same, write_recording
 
 import polarcam
 from polarcam import Calibration, InputError, Rectangle
+from polarcam.calibration import file as calibration_module
+from polarcam.calibration.correction import Correction
+from polarcam.calibration.fit import fit
+from polarcam.calibration.shots import gather, gather_steady
 from polarcam.capture.recording import format as form
-from polarcam.core import calibration as calibration_module
-from polarcam.core.calibration_fit import fit
-from polarcam.core.calibration_shots import gather, gather_steady
-from polarcam.core.correction import Correction
-from polarcam.core.stokes import from_angles
+from polarcam.polarimetry.stokes import from_angles
 
 ANGLES_DEG = (3, 31, 64, 88, 122, 149)
 

@@ -12,7 +12,6 @@ from support import FIXTURES, synthetic_frames, uniform
 
 import polarcam
 from polarcam import Layout, RawFrame
-from polarcam.core import mosaic, stokes
 from polarcam.engines.agreement import disagreement
 from polarcam.engines.cpu import graphs, runner
 from polarcam.engines.engine import Job
@@ -22,6 +21,7 @@ from polarcam.engines.kernels.winograd import kernel_spectra
 from polarcam.engines.network import NetworkEngine
 from polarcam.engines.selection import open_engine
 from polarcam.models.files import find_model
+from polarcam.polarimetry import mosaic, stokes
 
 ENGINES = [("linear", "cpu"), ("live", "cpu"), ("live", "torch"), ("live", "tensorrt"), ("studio", "torch")]
 ODD_JOB = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)

@@ -16,7 +16,7 @@ from support import aop_error_deg, counts, real_mosaics, synthetic_frames, unifo
 
 import polarcam
 from polarcam.capture.recording import ros
-from polarcam.core import stokes
+from polarcam.polarimetry import stokes
 
 CAMERA, FRAMES = synthetic_frames(3, (160, 128), bits=12)
 TOP = np.stack([frame.mosaic for frame in FRAMES])

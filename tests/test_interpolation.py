@@ -7,9 +7,9 @@ from support import aop_error_deg, counts
 
 import polarcam
 from polarcam import Layout, RawFrame
-from polarcam.core import mosaic, stokes
-from polarcam.core.sensor_noise import add_noise
 from polarcam.pipeline.reconstruction import Options, Reconstructor
+from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.sensor_noise import add_noise
 
 SIDE = 256
 INNER = np.s_[48:-48, 48:-48]

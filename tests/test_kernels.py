@@ -13,16 +13,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from polarcam import Layout
 from polarcam.core import bands, memory
-from polarcam.core.mosaic import pad_tiles
-from polarcam.core.site_filters import site_filters
 from polarcam.core.smoothing import GATES, LEVELS
-from polarcam.core.steering import FIELDS, VELOCITY, WEIGHTS
 from polarcam.engines.kernels import cells, filtering, head, integers, planes, rendering, smoothing, winograd
 from polarcam.models.layers import extend
+from polarcam.models.linear.filters import site_filters
 from polarcam.models.live.encoder import Head
 from polarcam.models.live.matching import lattice, read_at
 from polarcam.models.live.rendering import render
 from polarcam.models.live.smoothing import smoothed
+from polarcam.models.steering import FIELDS, VELOCITY, WEIGHTS
+from polarcam.polarimetry.mosaic import pad_tiles
 
 
 @pytest.fixture(params=range(4))

@@ -7,12 +7,13 @@ from support import aop_error_deg, counts, synthetic_frames, uniform
 import polarcam
 from polarcam import Display, Ellipse, InputError, Layout, Line, PolarFrame, RawFrame, Rectangle
 from polarcam.capture.synthetic_scene import POLARIZER_DOLP, STEP_AOP_DEG, STEP_DOLP
-from polarcam.core import colormaps, optics, stokes
-from polarcam.core.averaging import averaged
-from polarcam.core.frames import CLIPPED, DARK
-from polarcam.core.views import VIEWS, legend
+from polarcam.display import colormaps
+from polarcam.display.views import VIEWS, legend
 from polarcam.pipeline.crops import MARGIN, Crop, Moment, Pool
 from polarcam.pipeline.reconstruction import Options
+from polarcam.polarimetry import optics, stokes
+from polarcam.polarimetry.averaging import averaged
+from polarcam.polarimetry.frames import CLIPPED, DARK
 
 WIDTH, HEIGHT = 640, 512
 RAW = synthetic_frames(1, (WIDTH, HEIGHT))[1][0]

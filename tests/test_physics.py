@@ -7,10 +7,11 @@ from support import aop_error_deg, counts, synthetic_frames, uniform
 import polarcam
 from polarcam import Layout, RawFrame
 from polarcam.capture.pixels import unpack
-from polarcam.core import colormaps, mosaic, stokes
-from polarcam.core.frames import CLIPPED, DARK
-from polarcam.core.pictures import pictures
-from polarcam.core.polarization import dolp_and_aop
+from polarcam.display import colormaps
+from polarcam.display.pictures import pictures
+from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.frames import CLIPPED, DARK
+from polarcam.polarimetry.polarization import dolp_and_aop
 
 MODELS = ["linear", "live"]
 

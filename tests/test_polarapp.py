@@ -13,9 +13,7 @@ from torch.func import functional_call
 from torch.nn import functional
 
 import polarcam
-from polarcam.core import mosaic
-from polarcam.core.resampling import resized
-from polarcam.core.views import legend
+from polarcam.display.views import legend
 from polarcam.engines.agreement import map_disagreement
 from polarcam.engines.selection import open_estimator
 from polarcam.models import networks
@@ -25,6 +23,8 @@ from polarcam.models.polarapp.task_network import Estimate, finished
 from polarcam.pipeline import estimating
 from polarcam.pipeline.crops import Crop, Moment, Pool
 from polarcam.pipeline.reconstruction import Options
+from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.resampling import resized
 from polarcam.training.data.shading import emitted, mirrored
 from polarcam.training.data.surfaces import ELLIPSOID, solid
 from polarcam.training.evaluation import metrics
@@ -109,7 +109,7 @@ def test_the_measures_of_known_errors():
         {"psnr": 20, "ssim": 0.6001 / 0.6101}
     )
     one, other = (
-        np.broadcast_to(polarcam.core.stokes.from_polarization(0.4, *each), (16, 16, 3, 3))
+        np.broadcast_to(polarcam.polarimetry.stokes.from_polarization(0.4, *each), (16, 16, 3, 3))
         for each in ((0.5, 0.1), (0.4, -0.1))
     )
     scores = metrics.polarization_scores(one, other)

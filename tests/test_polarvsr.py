@@ -11,8 +11,6 @@ from support import synthetic_frames, uniform
 from torch.nn import functional
 
 import polarcam
-from polarcam.core import mosaic, stokes
-from polarcam.core.resampling import output_coordinates
 from polarcam.engines import polarvsr
 from polarcam.engines.agreement import disagreement, probe_frames
 from polarcam.engines.engine import Job
@@ -27,6 +25,8 @@ from polarcam.models.polarvsr.imaging import imaging_residual, sense
 from polarcam.models.polarvsr.initialization import half_size_planes, to_stokes
 from polarcam.models.polarvsr.queries import Queries
 from polarcam.models.polarvsr.splatting import Splatted, both_frames, splat, weighted
+from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.resampling import output_coordinates
 from polarcam.training.polarvsr import losses
 
 

@@ -10,7 +10,7 @@ from support import aop_error_deg, counts, synthetic_frames, uniform, write_reco
 
 import polarcam
 from polarcam import Layout, RawFrame
-from polarcam.core.frames import CLIPPED
+from polarcam.polarimetry.frames import CLIPPED
 
 CAMERA, FRAMES = synthetic_frames(4, fps=10)
 FAST = "--model", "linear"

@@ -9,9 +9,9 @@ from support import aop_error_deg, synthetic_frames
 import polarcam
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
-from polarcam.core import mosaic
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.sensor_noise import noise_sigma
+from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.sensor_noise import noise_sigma
 
 
 class TestContract(SourceContract):

@@ -8,7 +8,6 @@ from support import require
 
 from polarcam import BackendError, Layout, RawFrame
 from polarcam.core.estimates import TASKS
-from polarcam.core.steering import FIELDS
 from polarcam.engines import selection
 from polarcam.engines.agreement import disagreement, probe_frames
 from polarcam.engines.engine import Job
@@ -16,6 +15,7 @@ from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_engine
 from polarcam.engines.tensorrt_build import build_apart
 from polarcam.models.files import find_model, find_task
+from polarcam.models.steering import FIELDS
 
 JOB = Job("color", (80, 104))
 ENCODED = {

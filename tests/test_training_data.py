@@ -7,8 +7,8 @@ from support import counts, random_frames, synthetic_frames, write_recording
 
 from polarcam import InputError, Layout, RawFrame
 from polarcam.capture.clip import Hints
-from polarcam.core import fresnel, stokes
-from polarcam.core.polarization import dolp_and_aop
+from polarcam.polarimetry import fresnel, stokes
+from polarcam.polarimetry.polarization import dolp_and_aop
 from polarcam.training.config import DataSettings
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.clips import grey_texture, random_clip

@@ -19,7 +19,7 @@ from polarcam.app.gui.export_dialog import ExportDialog
 from polarcam.app.gui.preferences import Preferences
 from polarcam.capture.cameras import open_camera
 from polarcam.capture.source import CameraSettings
-from polarcam.core.views import VIEWS
+from polarcam.display.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.reconstruction import Options

@@ -12,8 +12,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from polarcam.core.frames import NORMALIZED, RawFrame
 from polarcam.engines.engine import Job
+from polarcam.polarimetry.frames import NORMALIZED, RawFrame
 from polarcam.training.config import DataSettings, load_config
 from polarcam.training.evaluation.metrics import mean_scores, polarization_scores
 from polarcam.training.evaluation.scoring import Subject

@@ -3,8 +3,8 @@
 import mitsuba as mi
 import numpy as np
 
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.shading import emitted, mirrored
 from polarcam.training.data.surfaces import ELLIPSOID, solid
 

@@ -9,9 +9,10 @@ from typing import Any
 from polarcam import __version__
 from polarcam.capture.source import TRIGGERS
 from polarcam.core.estimates import TASKS
-from polarcam.core.frames import BIT_DEPTHS
-from polarcam.core.shapes import Ellipse, Rectangle
-from polarcam.core.views import CHANNELS, MARKS
+from polarcam.display.views import MARKS
+from polarcam.polarimetry.frames import BIT_DEPTHS
+from polarcam.polarimetry.mosaic import CHANNELS
+from polarcam.polarimetry.shapes import Ellipse, Rectangle
 
 COMMANDS = {
     "view": ("show a camera live (the default command)", "polarcam view --scale 2 --interpolate 2"),

@@ -9,7 +9,7 @@ from polarcam.capture.source import CameraSettings, Source
 from polarcam.capture.spinnaker import SpinnakerDevice
 from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.core.errors import InputError, NoCameraError
-from polarcam.core.frames import check_size
+from polarcam.polarimetry.frames import check_size
 
 
 def _synthetic(variant: str, settings: CameraSettings) -> Source:

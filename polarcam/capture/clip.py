@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.source import check_calibration
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import Losses, RawFrame, check_sensor
-from polarcam.core.mosaic import Sensor
+from polarcam.polarimetry.frames import Losses, RawFrame, check_sensor
+from polarcam.polarimetry.mosaic import Sensor
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from polarcam.capture.source import CameraInfo, Source, longest_exposure_us
 from polarcam.core.errors import InputError
-from polarcam.core.frames import CLIPPED_FROM, RawFrame
-from polarcam.core.mosaic import TILE
+from polarcam.polarimetry.frames import CLIPPED_FROM, RawFrame
+from polarcam.polarimetry.mosaic import TILE
 
 TARGET_PEAK = 0.85
 PEAK_PERCENTILE = 99.9  # lets the sun and small glints clip

@@ -4,10 +4,10 @@ import logging
 import time
 from dataclasses import replace
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.source import Incomplete, Source
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import CameraError
-from polarcam.core.frames import RawFrame
+from polarcam.polarimetry.frames import RawFrame
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol
 from polarcam.capture.region import snapped
 from polarcam.capture.source import CameraInfo, CameraSettings, Region, check_range, longest_exposure_us
 from polarcam.core.errors import CameraError, InputError
-from polarcam.core.frames import Layout
-from polarcam.core.mosaic import Sensor
+from polarcam.polarimetry.frames import Layout
+from polarcam.polarimetry.mosaic import Sensor
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import math
 
 from polarcam.capture.source import Region
 from polarcam.core.errors import InputError
-from polarcam.core.mosaic import TILE
+from polarcam.polarimetry.mosaic import TILE
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from polarcam.core.calibration import Calibration
+from polarcam.calibration.file import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.frames import BIT_DEPTHS, Layout, RawFrame, check_sensor, top_aligned_white
-from polarcam.core.mosaic import Sensor
+from polarcam.polarimetry.frames import BIT_DEPTHS, Layout, RawFrame, check_sensor, top_aligned_white
+from polarcam.polarimetry.mosaic import Sensor
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from polarcam.capture.region import snapped
 from polarcam.capture.source import CameraInfo, CameraSettings, check_range
 from polarcam.capture.synthetic_scene import Light, Mover, Scene, over
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout, RawFrame
-from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, SENSOR_HEIGHT, SENSOR_WIDTH, TILE, color_count
-from polarcam.core.sensor_noise import noise_sigma
-from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats
+from polarcam.polarimetry.frames import Layout, RawFrame
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, COLOR_INDEX, SENSOR_HEIGHT, SENSOR_WIDTH, TILE, color_count
+from polarcam.polarimetry.sensor_noise import noise_sigma
+from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, Floats
 
 Window = tuple[slice, slice]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 Colors = NDArray[np.integer[Any]]
 Light = tuple[Any, Any, Any]  # S0, S1, S2

@@ -3,11 +3,14 @@
 import weakref
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
-from polarcam.core.stokes import Floats
+
+Floats = NDArray[np.floating[Any]]
 
 REUSED_VALUES = range(1_000_000, 50_000_000)  # up to one full frame of Stokes values
 MOST_SPARE = 4

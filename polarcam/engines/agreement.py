@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from polarcam.core import mosaic
-from polarcam.core.frames import Layout, RawFrame
-from polarcam.core.stokes import Floats, from_polarization
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.estimator import Estimator
+from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.frames import Layout, RawFrame
+from polarcam.polarimetry.stokes import Floats, from_polarization
 
 # Of Stokes values, with white at 1. A count of an 8-bit frame is 0.004.
 RMS_TOLERANCE, WORST_TOLERANCE = 0.001, 0.02

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from polarcam.core.errors import BackendError
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 CAPTURE_THIS_THREAD_ONLY = 1
 # Otherwise any use of the default stream, by any thread, fails during a capture and spoils it.

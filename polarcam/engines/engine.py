@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.frames import Layout, RawFrame, check_size
-from polarcam.core.mosaic import TILE, Sensor, pad_tiles
-from polarcam.core.resampling import check_scale, output_coordinates
-from polarcam.core.steering import CELL_PX
-from polarcam.core.stokes import Floats
+from polarcam.models.steering import CELL_PX
+from polarcam.polarimetry.frames import Layout, RawFrame, check_size
+from polarcam.polarimetry.mosaic import TILE, Sensor, pad_tiles
+from polarcam.polarimetry.resampling import check_scale, output_coordinates
+from polarcam.polarimetry.stokes import Floats
 
 SMALLEST_SIDE = 64  # the coarsest cell of the flow pyramid
 

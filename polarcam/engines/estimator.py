@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
 from polarcam.core.estimates import TASKS
-from polarcam.core.resampling import resized
-from polarcam.core.shapes import Box
-from polarcam.core.stokes import Floats
 from polarcam.engines.network import Runner
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.shapes import Box
+from polarcam.polarimetry.stokes import Floats
 
 BAND_PIXELS = 30_000  # whose temporary planes stay in the cache
 

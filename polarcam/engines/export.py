@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from polarcam.core.steering import FIELDS
 from polarcam.models import networks
 from polarcam.models.files import ModelFiles
+from polarcam.models.steering import FIELDS
 
 OPSET = 18  # TensorRT 10.0 reads up to 20
 

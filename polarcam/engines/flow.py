@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.mosaic import TILE
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Engine
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 
 Picture = NDArray[np.uint8]
 

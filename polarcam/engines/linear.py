@@ -9,17 +9,17 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.correction import Operands, corrected, own_correction
-from polarcam.core.frames import Layout, RawFrame
-from polarcam.core.mosaic import TILE, Sensor
-from polarcam.core.site_filters import site_filters
-from polarcam.core.steering import BLOCKS, CELL_PX, FIELDS, TILE_SUMS, VELOCITY, WEIGHTS, at_rest, held_where_still
-from polarcam.core.stokes import Floats
+from polarcam.calibration.correction import Operands, corrected, own_correction
 from polarcam.engines.engine import Job, normalized, tile_velocities
 from polarcam.engines.flow import dis_flow, flow_picture
 from polarcam.engines.kernels.filtering import MosaicFilter
 from polarcam.engines.kernels.rendering import render
 from polarcam.engines.kernels.resizing import to_output
+from polarcam.models.linear.filters import site_filters
+from polarcam.models.steering import BLOCKS, CELL_PX, FIELDS, TILE_SUMS, VELOCITY, WEIGHTS, at_rest, held_where_still
+from polarcam.polarimetry.frames import Layout, RawFrame
+from polarcam.polarimetry.mosaic import TILE, Sensor
+from polarcam.polarimetry.stokes import Floats
 
 
 @cache

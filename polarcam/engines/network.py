@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.correction import corrected
-from polarcam.core.frames import RawFrame
-from polarcam.core.resampling import area_taps
-from polarcam.core.stokes import Floats
+from polarcam.calibration.correction import corrected
 from polarcam.engines.engine import Job, normalized, tile_velocities
 from polarcam.engines.kernels.resizing import to_output
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.resampling import area_taps
+from polarcam.polarimetry.stokes import Floats
 
 Tensors = Mapping[str, Any]
 Pending = Callable[[], Floats]

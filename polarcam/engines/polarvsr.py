@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.correction import corrected
-from polarcam.core.frames import RawFrame
-from polarcam.core.steering import CELL_PX
-from polarcam.core.stokes import Floats
+from polarcam.calibration.correction import corrected
 from polarcam.engines.engine import Engine, Job, normalized
 from polarcam.engines.flow import pair_flows
 from polarcam.engines.kernels.resizing import to_output
 from polarcam.engines.network import Runner
 from polarcam.engines.tiles import Span, spans
 from polarcam.models.architectures import PolarVsr
+from polarcam.models.steering import CELL_PX
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.stokes import Floats
 
 TILE_OUTPUT_SIDE, LARGEST_TILE_SIDE = 896, 640
 LONGEST_MOTION_PX = 64  # a tile sees no further

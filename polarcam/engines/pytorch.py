@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from polarcam.core.errors import BackendError
-from polarcam.core.stokes import Floats
 from polarcam.engines.network import REPLAYED_GRAPHS, Pending, Tensors
 from polarcam.models import networks
 from polarcam.models.files import ModelFiles
+from polarcam.polarimetry.stokes import Floats
 
 WARM_UP_RUNS = 3
 

@@ -1,12 +1,12 @@
 """Runs a network that only demosaicks. It enlarges and interpolates as `linear` does."""
 
-from polarcam.core.correction import corrected
-from polarcam.core.frames import RawFrame
-from polarcam.core.stokes import Floats
+from polarcam.calibration.correction import corrected
 from polarcam.engines.engine import Job, normalized
 from polarcam.engines.kernels.resizing import to_output
 from polarcam.engines.linear import Encoded, LinearEngine
 from polarcam.engines.network import Runner
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.stokes import Floats
 
 
 class SingleFrameEngine(LinearEngine):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polarcam.core.mosaic import TILE
-from polarcam.core.steering import CELL_PX
-from polarcam.core.stokes import Floats
+from polarcam.models.steering import CELL_PX
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 
 
 @dataclass(frozen=True)

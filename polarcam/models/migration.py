@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 UP, INPUTS = "encoder.trunk.up.weight", "decoder.composer.layers.0.weight"
 OUTPUTS, BIASES = "decoder.composer.layers.4.weight", "decoder.composer.layers.4.bias"

@@ -4,19 +4,19 @@ import queue
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from polarcam.calibration.file import Calibration
+from polarcam.calibration.fit import fit
+from polarcam.calibration.shots import MOST_SHOTS, Shot, gather, gather_steady
 from polarcam.capture.clip import Clip
-from polarcam.core.averaging import MOST_AVERAGED, averaged
-from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_fit import fit
-from polarcam.core.calibration_shots import MOST_SHOTS, Shot, gather, gather_steady
 from polarcam.core.errors import CameraError, InputError
-from polarcam.core.frames import Layout, RawFrame
-from polarcam.core.measurement import Reading, measure
-from polarcam.core.pictures import AOP_FADES_BELOW
-from polarcam.core.shapes import Rectangle
+from polarcam.display.pictures import AOP_FADES_BELOW
 from polarcam.pipeline.crops import Moment, reconstruct_once
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.workers import Progress
+from polarcam.polarimetry.averaging import MOST_AVERAGED, averaged
+from polarcam.polarimetry.frames import Layout, RawFrame
+from polarcam.polarimetry.measurement import Reading, measure
+from polarcam.polarimetry.shapes import Rectangle
 
 ZERO_LEAST_DOLP, ZERO_MOST_SPREAD_DEG = 2 * AOP_FADES_BELOW, 15
 POLL_S = 0.1

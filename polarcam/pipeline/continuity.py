@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from polarcam.core.frames import RawFrame
-from polarcam.core.mosaic import TILE
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 
 LONGEST_BRIDGED_GAP_NS = 250_000_000
 # On the root of intensity, where noise is below 0.02 at any gain.

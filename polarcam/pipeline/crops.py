@@ -7,11 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from polarcam.core.frames import PolarFrame, RawFrame
 from polarcam.core.keeping import Kept
-from polarcam.core.shapes import Box, Rectangle
 from polarcam.pipeline.estimating import Surroundings
 from polarcam.pipeline.reconstruction import Options, Reconstructor
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
+from polarcam.polarimetry.shapes import Box, Rectangle
 
 MARGIN = 48  # what lies further off changes a Stokes value by about 0.0002 at most
 ALIGNMENT = 16  # keeps the network's coarse cells where they are in the whole frame

@@ -24,11 +24,11 @@ from polarcam.capture.source import CameraSettings, Source
 from polarcam.capture.spinnaker import import_sdk
 from polarcam.core.errors import NoCameraError, PolarcamError
 from polarcam.core.extras import install_command
-from polarcam.core.frames import RawFrame
-from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH
 from polarcam.engines.agreement import disagreement, probe_frames
 from polarcam.engines.engine import Job
 from polarcam.engines.selection import has_nvidia_driver, open_engine
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH
 
 FULL_RATE_MB_S = SENSOR_WIDTH * SENSOR_HEIGHT * 75 / 1e6
 USB3_MBIT = 5000

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from polarcam.core.frames import RawFrame
 from polarcam.core.keeping import KeptPerThread
-from polarcam.core.resampling import SMALLEST_SCALE
-from polarcam.core.shapes import Box
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job
 from polarcam.engines.estimator import Estimator
 from polarcam.engines.linear import LinearEngine
 from polarcam.engines.selection import open_estimator
 from polarcam.models.files import TaskFiles, find_task
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.resampling import SMALLEST_SCALE
+from polarcam.polarimetry.shapes import Box
+from polarcam.polarimetry.stokes import Floats
 
 _estimators = KeptPerThread[object, Estimator](most=6)
 

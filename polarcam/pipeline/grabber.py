@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from polarcam.capture.frame_stream import FrameStream
 from polarcam.capture.source import Source
 from polarcam.core.errors import CameraError, NoCameraError, PolarcamError
-from polarcam.core.frames import RawFrame
+from polarcam.polarimetry.frames import RawFrame
 
 POLL_S = 0.1
 RECONNECT_PERIOD_S = 1.0

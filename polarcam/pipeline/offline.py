@@ -8,10 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from polarcam.capture.clip import Clip
-from polarcam.core.averaging import averaged
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import RawFrame
-from polarcam.core.shapes import Shape
 from polarcam.pipeline.crops import Crop, Moment, Pool
 from polarcam.pipeline.exports.folder import earlier_results, folder_writer
 from polarcam.pipeline.exports.recipe import ONE_FILE, Recipe, Take
@@ -20,6 +17,9 @@ from polarcam.pipeline.exports.tables import table_writer
 from polarcam.pipeline.exports.video import snapshot_writer, video_writer
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.pipeline.workers import Progress
+from polarcam.polarimetry.averaging import averaged
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.shapes import Shape
 
 FILE_FORMATS = {Path(name).suffix: form for form, name in ONE_FILE.items()}
 OTHER_FILES = (".avi", ".mov", ".mkv", ".webm", ".gif", ".npy", ".npz", ".mat", ".h5", ".tif", ".tiff", ".jpg", ".jpeg")

@@ -11,19 +11,19 @@ from typing import Any
 import cv2
 import numpy as np
 
-from polarcam.core.calibration import Calibration
-from polarcam.core.correction import correction_of
+from polarcam.calibration.correction import correction_of
+from polarcam.calibration.file import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.frames import DARK, Marks, PolarFrame, RawFrame
-from polarcam.core.marks import tile_levels, tile_marks, tiles_holding, within_reach
 from polarcam.core.memory import copied
-from polarcam.core.mosaic import TILE, color_count
-from polarcam.core.resampling import check_scale
-from polarcam.core.stokes import Floats, turned
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.selection import open_engine
 from polarcam.pipeline.continuity import carried, is_continuous, is_cut
 from polarcam.pipeline.estimating import Estimating
+from polarcam.polarimetry.frames import DARK, Marks, PolarFrame, RawFrame
+from polarcam.polarimetry.marks import tile_levels, tile_marks, tiles_holding, within_reach
+from polarcam.polarimetry.mosaic import TILE, color_count
+from polarcam.polarimetry.resampling import check_scale
+from polarcam.polarimetry.stokes import Floats, turned
 
 log = logging.getLogger(__name__)
 

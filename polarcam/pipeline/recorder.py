@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.recording.format import Block
 from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.capture.source import CameraInfo
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError, PolarcamError
-from polarcam.core.frames import Losses, RawFrame
 from polarcam.core.whole_files import check_new
+from polarcam.polarimetry.frames import Losses, RawFrame
 
 QUEUE_BYTES = 512 * 2**20
 MOST_PRE_TRIGGER_BYTES = 8 * 2**30

@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from polarcam.core.colormaps import Colors, srgb
-from polarcam.core.frames import Layout, PolarFrame, RawFrame
-from polarcam.core.pictures import pictures
-from polarcam.core.stokes import Floats
+from polarcam.display.colormaps import Colors, srgb
+from polarcam.display.pictures import pictures
+from polarcam.polarimetry.frames import Layout, PolarFrame, RawFrame
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.course import Outcome
 
 SHOWN_SAMPLES = 4

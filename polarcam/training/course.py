@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 Arrays = dict[str, Floats]
 Batch = Mapping[str, Tensor]

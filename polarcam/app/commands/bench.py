@@ -12,7 +12,7 @@ from polarcam.app.arguments import BENCHMARKS
 from polarcam.app.tables import print_table
 from polarcam.core.errors import PolarcamError
 from polarcam.core.extras import install_command
-from polarcam.core.frames import check_size
+from polarcam.polarimetry.frames import check_size
 
 log = logging.getLogger(__name__)
 

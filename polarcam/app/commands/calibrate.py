@@ -6,14 +6,14 @@ from pathlib import Path
 
 import polarcam
 from polarcam.app.shared_options import given_hints
+from polarcam.calibration.file import Calibration
+from polarcam.calibration.fit import report
 from polarcam.capture.clip import Clip
 from polarcam.capture.inputs import separate_inputs
-from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_fit import report
 from polarcam.core.errors import InputError
-from polarcam.core.shapes import Rectangle
 from polarcam.core.whole_files import check_new
 from polarcam.pipeline.calibrating import calibrate, zeroed_on_clip
+from polarcam.polarimetry.shapes import Rectangle
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from tqdm import tqdm
 
 import polarcam
 from polarcam.app.shared_options import open_input
-from polarcam.core.shapes import Line
-from polarcam.core.views import Display
+from polarcam.display.views import Display
+from polarcam.polarimetry.shapes import Line
 
 log = logging.getLogger(__name__)
 

@@ -17,11 +17,11 @@ from polarcam.app.gui.camera_bar import CameraBar
 from polarcam.app.gui.launch import application, starting_options
 from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
-from polarcam.core.calibration import Calibration
-from polarcam.core.correction import IDEAL
+from polarcam.calibration.correction import IDEAL
+from polarcam.calibration.file import Calibration
 from polarcam.core.errors import PolarcamError
-from polarcam.core.mosaic import TILE
-from polarcam.core.shapes import Ellipse
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.shapes import Ellipse
 
 WINDOW_SIZE = 1366, 736
 ZOOMED_HEIGHT = 160

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.calibration_dialog import CalibrationDialog
 from polarcam.app.gui.camera_bar import CameraBar
-from polarcam.core.calibration import Calibration
+from polarcam.calibration.file import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.measurement import measure
 from polarcam.pipeline.calibrating import zeroed_on
 from polarcam.pipeline.crops import reconstruct_once
 from polarcam.pipeline.viewing.gauge import measuring_options
+from polarcam.polarimetry.measurement import measure
 
 if TYPE_CHECKING:
     from polarcam.app.gui.window import MainWindow

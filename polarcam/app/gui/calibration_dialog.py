@@ -12,16 +12,16 @@ from polarcam.app.gui.notices import JobStrip, Notice
 from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.widgets import button, number_box, row, text_label
+from polarcam.calibration.file import Calibration
+from polarcam.calibration.fit import fit, missing_angles, report
+from polarcam.calibration.shots import Shot, check_dark, check_light, doubtful_polarization, gather, gather_steady
 from polarcam.capture.clip import Hints
 from polarcam.capture.inputs import open_clip
-from polarcam.core.averaging import MOST_AVERAGED
-from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_fit import fit, missing_angles, report
-from polarcam.core.calibration_shots import Shot, check_dark, check_light, doubtful_polarization, gather, gather_steady
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout
 from polarcam.pipeline.calibrating import Tap, raw_frames
 from polarcam.pipeline.workers import Progress
+from polarcam.polarimetry.averaging import MOST_AVERAGED
+from polarcam.polarimetry.frames import Layout
 
 STEPS = {
     "dark": ("1. Dark frames", "Cover the lens. Use the gain that you will measure with, here and below."),

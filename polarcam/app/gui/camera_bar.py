@@ -12,9 +12,9 @@ from PyQt6.QtWidgets import QFileDialog, QLabel, QSizePolicy
 from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.widgets import action, number_box, text_label
+from polarcam.calibration.file import Calibration
 from polarcam.capture.exposure import Meter
 from polarcam.capture.source import Source
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.pipeline.grabber import Grabber, Listener
 from polarcam.pipeline.recorder import Extent, Recorder

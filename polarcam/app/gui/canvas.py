@@ -20,9 +20,9 @@ from PyQt6.QtWidgets import QWidget
 from polarcam.app.gui.readout import cursor_words
 from polarcam.app.gui.stage import LINE, Stage, handles
 from polarcam.app.gui.theme import CANVAS, region_color
-from polarcam.core.colormaps import Colors
-from polarcam.core.shapes import Ellipse, Line, Shape
+from polarcam.display.colormaps import Colors
 from polarcam.pipeline.viewing.drawing import Shown
+from polarcam.polarimetry.shapes import Ellipse, Line, Shape
 
 REACH = 8  # of the mouse, in pixels of the screen
 ZOOM_PER_NOTCH = 1.3

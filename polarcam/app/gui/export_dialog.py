@@ -21,11 +21,11 @@ from PyQt6.QtWidgets import (
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.widgets import button, choice_box, number_box, row, text_label
 from polarcam.core.errors import InputError
-from polarcam.core.resampling import LARGEST_SCALE, SMALLEST_SCALE
-from polarcam.core.views import VIEWS
+from polarcam.display.views import VIEWS
 from polarcam.pipeline.exports.recipe import MOST_SLOWING, NUMBERS, Recipe
 from polarcam.pipeline.offline import check_destination, replaced_by
 from polarcam.pipeline.reconstruction import MOST_INTERPOLATION
+from polarcam.polarimetry.resampling import LARGEST_SCALE, SMALLEST_SCALE
 
 # For each kind: its words, its format, and its outputs if they are fixed.
 KINDS = {

@@ -10,8 +10,7 @@ from polarcam.app.gui import dialogs
 from polarcam.app.gui.export_dialog import ExportDialog
 from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.core.errors import InputError
-from polarcam.core.measurement import BINS, histogram, measure
-from polarcam.core.views import Display
+from polarcam.display.views import Display
 from polarcam.pipeline import offline
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
@@ -19,6 +18,7 @@ from polarcam.pipeline.viewing.gauge import measuring_options
 from polarcam.pipeline.viewing.planning import plans
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.workers import Progress
+from polarcam.polarimetry.measurement import BINS, histogram, measure
 
 if TYPE_CHECKING:
     from polarcam.app.gui.window import MainWindow

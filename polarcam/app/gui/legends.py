@@ -4,7 +4,7 @@ from PyQt6.QtCore import QRect, Qt
 from PyQt6.QtGui import QImage, QPainter, QPaintEvent
 from PyQt6.QtWidgets import QWidget
 
-from polarcam.core.views import Legend
+from polarcam.display.views import Legend
 
 BAR_HEIGHT, MARGIN = 9, 24
 

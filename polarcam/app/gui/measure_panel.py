@@ -9,10 +9,10 @@ from polarcam.app.gui.plots import HistogramPlot, ProfilePlot, TracePlot
 from polarcam.app.gui.readout import PROBE, Readout, basis_words, detail_words
 from polarcam.app.gui.stage import LINE, PROBE_SIDES, Stage
 from polarcam.app.gui.widgets import button, choice_box, row, text_label
-from polarcam.core.measurement import Reading
 from polarcam.pipeline.viewing.drawing import Shown
 from polarcam.pipeline.viewing.gauge import Gauge, Numbers, Order
 from polarcam.pipeline.viewing.traces import Traces
+from polarcam.polarimetry.measurement import Reading
 
 OUTDATED_AFTER_S = 1.5
 

@@ -8,9 +8,9 @@ from PyQt6.QtWidgets import QLabel, QToolBar
 
 from polarcam.app.gui.stage import LINE, Stage
 from polarcam.app.gui.widgets import action, choice_box, number_box
-from polarcam.core.averaging import MOST_AVERAGED
-from polarcam.core.resampling import LARGEST_SCALE, SMALLEST_SCALE
 from polarcam.pipeline.reconstruction import MOST_INTERPOLATION, Options
+from polarcam.polarimetry.averaging import MOST_AVERAGED
+from polarcam.polarimetry.resampling import LARGEST_SCALE, SMALLEST_SCALE
 
 TOOLS = {
     "move": ("&Move", "Esc", "Drag to pan, or to move a shape. The wheel zooms."),

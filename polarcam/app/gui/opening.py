@@ -10,9 +10,9 @@ from polarcam.app.gui import dialogs
 from polarcam.app.gui.camera_bar import CameraBar
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import InputError
-from polarcam.core.frames import RawFrame
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.workers import Progress
+from polarcam.polarimetry.frames import RawFrame
 
 if TYPE_CHECKING:
     from polarcam.app.gui.window import MainWindow

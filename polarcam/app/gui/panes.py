@@ -9,7 +9,7 @@ from polarcam.app.gui.canvas import Canvas
 from polarcam.app.gui.legends import LegendStrip
 from polarcam.app.gui.stage import Stage
 from polarcam.app.gui.widgets import choice_box, row, text_label
-from polarcam.core.views import USUAL_VIEWS, VIEWS, Display, legend
+from polarcam.display.views import USUAL_VIEWS, VIEWS, Display, legend
 from polarcam.pipeline.viewing.drawing import Shown
 
 LAYOUTS = {

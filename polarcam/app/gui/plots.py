@@ -11,9 +11,9 @@ from PyQt6.QtWidgets import QVBoxLayout, QWidget
 
 from polarcam.app.gui.theme import REGION_COLORS, region_color
 from polarcam.app.gui.widgets import button, choice_box, row, text_label
-from polarcam.core.measurement import Histogram, Profile
-from polarcam.core.stokes import ANGLES_DEG, Floats
 from polarcam.pipeline.viewing.traces import Traces
+from polarcam.polarimetry.measurement import Histogram, Profile
+from polarcam.polarimetry.stokes import ANGLES_DEG, Floats
 
 QUANTITY_WORDS = {"aop_deg": "AoP (degrees)", "dolp": "DoLP", "intensity": "I (white is 1)"}
 MOST_DOTS = 60

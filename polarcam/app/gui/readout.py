@@ -9,10 +9,10 @@ from PyQt6.QtWidgets import QAbstractItemView, QHeaderView, QTableWidget, QTable
 
 from polarcam.app.gui.stage import Stage
 from polarcam.app.gui.theme import region_color
-from polarcam.core import optics
-from polarcam.core.calibration import ZERO_WORDS
-from polarcam.core.measurement import Basis, Reading
-from polarcam.core.pictures import AOP_FADES_BELOW
+from polarcam.calibration.file import ZERO_WORDS
+from polarcam.display.pictures import AOP_FADES_BELOW
+from polarcam.polarimetry import optics
+from polarcam.polarimetry.measurement import Basis, Reading
 
 PROBE = "Probe"
 COLUMNS = {

@@ -9,8 +9,8 @@ from PyQt6.QtWidgets import QLabel
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.timeline import Timeline
 from polarcam.app.gui.widgets import action, choice_box
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip
-from polarcam.core.calibration import Calibration
 from polarcam.pipeline.viewing.drawing import Shown
 from polarcam.pipeline.viewing.gaps import find_gaps
 from polarcam.pipeline.viewing.player import Player

@@ -4,7 +4,7 @@ from PyQt6.QtCore import pyqtSignal
 from PyQt6.QtGui import QAction
 from PyQt6.QtWidgets import QToolBar
 
-from polarcam.core.calibration import Calibration
+from polarcam.calibration.file import Calibration
 from polarcam.pipeline.viewing.drawing import Shown
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from PyQt6.QtCore import QObject, QPointF, QRectF, pyqtSignal
 
-from polarcam.core.measurement import Reading
-from polarcam.core.shapes import Ellipse, Line, Rectangle, Shape
+from polarcam.polarimetry.measurement import Reading
+from polarcam.polarimetry.shapes import Ellipse, Line, Rectangle, Shape
 
 LINE = "line"
 NARROWEST_VIEW = 8

@@ -30,9 +30,7 @@ from polarcam.app.gui.theme import THEMES, apply_theme, light_up, system_theme
 from polarcam.app.gui.widgets import text_label
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import InputError, PolarcamError
-from polarcam.core.frames import RawFrame
-from polarcam.core.measurement import white_balance
-from polarcam.core.views import USUAL_VIEWS, VIEWS
+from polarcam.display.views import USUAL_VIEWS, VIEWS
 from polarcam.pipeline.crops import Moment, reconstruct_once
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
@@ -41,6 +39,8 @@ from polarcam.pipeline.viewing.drawing import Shown
 from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS, Wish
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import sentence
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.measurement import white_balance
 
 POLL_MS, NUMBERS_MS, STATUS_MS = 4, 100, 250
 USUAL_SIZE = 1400, 920

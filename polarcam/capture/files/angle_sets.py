@@ -15,8 +15,8 @@ from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.recognition import recognize
 from polarcam.capture.files.sequence import NUMBER
 from polarcam.core.errors import InputError
-from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor
-from polarcam.core.stokes import ANGLES_DEG
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor
+from polarcam.polarimetry.stokes import ANGLES_DEG
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from polarcam.capture.files.levels import Levels
 from polarcam.capture.files.mcap_index import McapIndex
 from polarcam.capture.recording import ros
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import check_size
+from polarcam.polarimetry.frames import check_size
 
 log = logging.getLogger(__name__)
 

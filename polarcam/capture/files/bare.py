@@ -11,13 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.levels import LARGEST_FRACTION, Levels, find_levels
 from polarcam.capture.files.recognition import misplaced_origin, recognize
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import Layout, RawFrame, check_size
-from polarcam.core.mosaic import TILE, Sensor
+from polarcam.polarimetry.frames import Layout, RawFrame, check_size
+from polarcam.polarimetry.mosaic import TILE, Sensor
 
 log = logging.getLogger(__name__)
 

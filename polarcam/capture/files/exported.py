@@ -10,7 +10,7 @@ from pathlib import Path
 from polarcam.capture.clip import Hints
 from polarcam.capture.files.levels import Levels
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout
+from polarcam.polarimetry.frames import Layout
 
 INDEX_NAME, ACCOUNT_NAME = "frames.csv", "export.json"
 

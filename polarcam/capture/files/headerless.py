@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from polarcam.capture.clip import Hints
 from polarcam.capture.pixels import packed_bytes, unpack
 from polarcam.core.errors import InputError
-from polarcam.core.frames import BIT_DEPTHS, check_size
-from polarcam.core.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH, TILE
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.frames import BIT_DEPTHS, check_size
+from polarcam.polarimetry.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH, TILE
+from polarcam.polarimetry.stokes import Floats
 
 JUDGED_ROWS = 64
 CLEARLY_SMOOTHER = 0.75

@@ -19,7 +19,7 @@ from polarcam.capture.clip import Hints
 from polarcam.capture.files.headerless import find_reading
 from polarcam.capture.files.levels import Levels
 from polarcam.core.errors import InputError, PolarcamError
-from polarcam.core.frames import check_size, top_aligned_white
+from polarcam.polarimetry.frames import check_size, top_aligned_white
 
 PNG_END = b"IEND\xaeB`\x82"
 LOSSY_TIFF_COMPRESSIONS = (6, 7)  # JPEG

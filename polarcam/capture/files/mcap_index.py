@@ -10,9 +10,9 @@ from mcap.opcode import Opcode
 from mcap.records import Channel, Chunk, McapRecord, Message, MessageIndex, Metadata, Schema
 from mcap.stream_reader import breakup_chunk
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.files.images import named_failures
 from polarcam.capture.recording import format as form
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
 
 LARGEST_CHUNK_BYTES = 2**31

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from polarcam.core.mosaic import TILE, sites_from_stokes, stokes_from_sites
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.mosaic import TILE, sites_from_stokes, stokes_from_sites
+from polarcam.polarimetry.stokes import Floats
 
 Verdict = Literal["color", "mono", "bayer", "photograph", "featureless"]
 

@@ -5,14 +5,14 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip
 from polarcam.capture.files.bag import read_mosaic
 from polarcam.capture.files.mcap_index import McapIndex
 from polarcam.capture.recording import format as form
 from polarcam.capture.recording import ros
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import Losses, RawFrame
+from polarcam.polarimetry.frames import Losses, RawFrame
 
 
 def _lost_in_rewriting(first: dict[str, Any], last: dict[str, Any]) -> int:

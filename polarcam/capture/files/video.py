@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from polarcam.capture.files.images import named_failures
 from polarcam.capture.files.levels import Levels
 from polarcam.core.errors import InputError
-from polarcam.core.frames import check_size
+from polarcam.polarimetry.frames import check_size
 
 CONTAINERS = {".avi": "avi", ".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 LOSSLESS_CODECS = {"rawvideo", "ffv1", "huffyuv", "ffvhuff", "png", "utvideo", "lagarith", "magicyuv"}

@@ -17,10 +17,10 @@ from mcap.opcode import Opcode
 from mcap.records import Attachment, Channel, Header, McapRecord, Metadata, Schema
 from zlib_ng.zlib_ng import crc32
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.recording import ros
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout, Losses, RawFrame
+from polarcam.polarimetry.frames import Layout, Losses, RawFrame
 
 FORMAT_VERSION = 1
 MAGIC = b"\x89MCAP0\r\n"

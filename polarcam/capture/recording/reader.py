@@ -16,12 +16,12 @@ from mcap.exceptions import McapError
 from mcap.records import Metadata
 from zlib_ng.zlib_ng import crc32
 
+from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip
 from polarcam.capture.recording import format as form
 from polarcam.capture.recording import ros
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import DamagedFrameError
-from polarcam.core.frames import Losses, RawFrame
+from polarcam.polarimetry.frames import Losses, RawFrame
 
 log = logging.getLogger(__name__)
 

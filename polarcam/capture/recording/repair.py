@@ -9,8 +9,8 @@ from tqdm import trange
 from polarcam.capture.recording.reader import Recording
 from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import Losses
 from polarcam.core.whole_files import check_new, partial_name, whole_or_absent
+from polarcam.polarimetry.frames import Losses
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from zlib_ng.zlib_ng import crc32
 
 from polarcam.capture.recording import format as form
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Losses, RawFrame
 from polarcam.core.whole_files import check_new
+from polarcam.polarimetry.frames import Losses, RawFrame
 
 INDEXES_PER_WRITE = 4096
 

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 from polarcam.core.errors import InputError
-from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, openvino, release
 from polarcam.engines.cpu.rewrites.planes import use_plane_filters
 from polarcam.engines.cpu.rewrites.preparing import names_in_float16, replace_float16, simplify
@@ -13,6 +12,7 @@ from polarcam.engines.cpu.rewrites.sampling import use_cell_reader
 from polarcam.engines.cpu.rewrites.winograd import use_winograd
 from polarcam.engines.network import Tensors
 from polarcam.models.files import KERNEL_INPUTS, KERNEL_OUTPUTS, ModelFiles
+from polarcam.polarimetry.stokes import Floats
 
 MOST_KEPT_VALUES = 100_000
 LENT = KERNEL_INPUTS | {"steering"}  # a kernel reads these at once

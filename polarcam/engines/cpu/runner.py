@@ -5,10 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from polarcam.core.frames import NORMALIZED
-from polarcam.core.mosaic import TILE
 from polarcam.core.smoothing import GATES, LEVELS
-from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.graphs import Graphs
 from polarcam.engines.kernels.filtering import MosaicFilter
 from polarcam.engines.kernels.head import correct
@@ -19,6 +16,9 @@ from polarcam.engines.network import Pending, Tensors
 from polarcam.engines.tiles import strips
 from polarcam.models.architectures import Live
 from polarcam.models.files import ModelFiles
+from polarcam.polarimetry.frames import NORMALIZED
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 
 MOST_STRIP_PIXELS = 3_000_000  # the encoder takes 100 bytes for each
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.calibration.correction import Operands, correct_rows
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled, for_kernels
-from polarcam.core.correction import Operands, correct_rows
-from polarcam.core.frames import Layout
 from polarcam.core.memory import empty
-from polarcam.core.mosaic import TILE
-from polarcam.core.site_filters import WINDOW
-from polarcam.core.stokes import Floats
 from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, prefetch, product, store, store_six
+from polarcam.models.linear.filters import WINDOW
+from polarcam.polarimetry.frames import Layout
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
 TAPS = WINDOW**2 // 2

@@ -6,10 +6,10 @@ import numpy as np
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
-from polarcam.core.mosaic import TILE
-from polarcam.core.stokes import COMPONENTS, Floats
 from polarcam.engines.kernels.integers import LARGEST_VALUE, in_rounded_panels, rounded_product, store_rounded
 from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, load_spread, store, store_six
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import COMPONENTS, Floats
 
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
 assert LANES == TILE * TILE, "a vector holds one value for each pixel of a tile"

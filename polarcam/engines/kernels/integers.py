@@ -12,8 +12,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from polarcam.core.compiled import compiled
-from polarcam.core.stokes import Floats
 from polarcam.engines.kernels.vectors import FLOATS, LANES, VECTOR, in_panels, load, load_spread, spread
+from polarcam.polarimetry.stokes import Floats
 
 Pairs = NDArray[np.int32]
 

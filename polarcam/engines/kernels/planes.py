@@ -6,7 +6,7 @@ import numpy as np
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 U = np.uint64  # unsigned indices spare Numba the test for negative ones
 AT_ONCE = 4

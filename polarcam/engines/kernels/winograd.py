@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
-from polarcam.core.stokes import Floats
 from polarcam.engines.kernels.integers import LARGEST_VALUE, in_rounded_panels, rounded_product, store_rounded
 from polarcam.engines.kernels.vectors import (
     LANES,
@@ -24,6 +23,7 @@ from polarcam.engines.kernels.vectors import (
     store,
     store_six,
 )
+from polarcam.polarimetry.stokes import Floats
 
 F = np.float32
 SIDE, POINTS = 4, 6

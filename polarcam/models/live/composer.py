@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from polarcam.core.steering import BLOCK_PX, BLOCKS, CELL_PX, FIELDS
 from polarcam.models.layers import (
     PlainTrunk,
     ResidualBlock,
@@ -30,6 +29,7 @@ from polarcam.models.live.matching import (
     per_path,
     read_at,
 )
+from polarcam.models.steering import BLOCK_PX, BLOCKS, CELL_PX, FIELDS
 
 SIDE = CELL_PX // BLOCK_PX
 CENTRE, BLOCK_CENTRES = lattice(1), lattice(SIDE)

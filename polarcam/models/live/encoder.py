@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE, stokes_from_sites
-from polarcam.core.site_filters import site_filters
 from polarcam.core.smoothing import GATES, LEVELS
-from polarcam.core.stokes import COMPONENTS
 from polarcam.models.architectures import Live
 from polarcam.models.layers import ResidualBlock, Trunk, ZeroSumConv, blur, conv, extend, silent
+from polarcam.models.linear.filters import site_filters
 from polarcam.models.live.smoothing import smoothed
+from polarcam.polarimetry.mosaic import TILE, stokes_from_sites
+from polarcam.polarimetry.stokes import COMPONENTS
 
 SITES = TILE * TILE
 PATTERNS = 4

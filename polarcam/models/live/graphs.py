@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE
-from polarcam.core.site_filters import WINDOW
-from polarcam.core.steering import TILE_SUMS, VELOCITY, at_rest, held_where_still
 from polarcam.models.graph import Graph
 from polarcam.models.layers import blur, constant, halve
+from polarcam.models.linear.filters import WINDOW
 from polarcam.models.live.network import LiveNetwork
 from polarcam.models.live.rendering import render
 from polarcam.models.live.upsampler import magnify
+from polarcam.models.steering import TILE_SUMS, VELOCITY, at_rest, held_where_still
+from polarcam.polarimetry.mosaic import TILE
 
 
 class Unpack(Graph[LiveNetwork]):

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from polarcam.core.steering import CELL_PX
 from polarcam.models.layers import blur, constant, enlarge, extend, halve
 from polarcam.models.live.flow_step import FlowStep, with_slopes
 from polarcam.models.live.matching import NOISE_FLOOR, equally_exposed
+from polarcam.models.steering import CELL_PX
 
 # For cells of 64, 32 and 16 pixels: how many cells away each step looks for a better velocity.
 REACHES = {3: (2, 1), 2: (4, 2, 1), 1: (4, 2, 1)}

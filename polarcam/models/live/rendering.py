@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.steering import BLOCK_PX, BLOCKS, CELL_PX, TURN, VELOCITY, WEIGHTS
 from polarcam.models.layers import warp
 from polarcam.models.live.matching import Pair
+from polarcam.models.steering import BLOCK_PX, BLOCKS, CELL_PX, TURN, VELOCITY, WEIGHTS
 
 
 def _spread(cells: Tensor, factor: int) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE
 from polarcam.core.smoothing import DARKEST_S0, FAINTEST_DOLP, GATES
 from polarcam.models.layers import blur, enlarge, halve
+from polarcam.polarimetry.mosaic import TILE
 
 
 def _ratios(planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:

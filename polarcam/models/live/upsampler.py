@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE
-from polarcam.core.resampling import SHADING_SCALE, cubic_weights, shading_coordinates
 from polarcam.models.layers import PlainTrunk, ResidualBlock, ZeroSumConv, constant, conv, silent
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.resampling import SHADING_SCALE, cubic_weights, shading_coordinates
 
 
 def _read_axis(image: Tensor, axis: int, coordinates: Tensor, weights: Tensor) -> Tensor:

@@ -4,10 +4,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE
-from polarcam.core.resampling import cubic_taps
 from polarcam.models.layers import constant, extend
 from polarcam.models.polarvsr.initialization import PLANE_OF_SITE, PLANES
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.resampling import cubic_taps
 
 SITES = TILE * TILE
 REACH = 2  # tiles on each side of the cubic kernel

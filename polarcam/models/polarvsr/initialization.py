@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE
-from polarcam.core.stokes import ANGLES_FROM_STOKES, STOKES_FROM_ANGLES
 from polarcam.models.layers import constant
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE
+from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, STOKES_FROM_ANGLES
 
 PLANES = 12
 PLANE_OF_SITE = (3 * ANGLE_INDEX + COLOR_INDEX["color"]).ravel()

@@ -17,10 +17,10 @@ from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.core.estimates import TASKS
 from polarcam.core.extras import install_command
-from polarcam.core.frames import PolarFrame, RawFrame
-from polarcam.core.pictures import pictures
-from polarcam.core.stokes import ANGLES_DEG
+from polarcam.display.pictures import pictures
 from polarcam.pipeline.reconstruction import Options, Reconstructor
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
+from polarcam.polarimetry.stokes import ANGLES_DEG
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from polarcam.capture.recording.reader import Recording
 from polarcam.capture.recording.writer import RecordingWriter, sync
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
-from polarcam.core.frames import Layout, Losses, RawFrame
 from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.recorder import QUEUE_BYTES, SYNC_PERIOD_S, Extent, Recorder
+from polarcam.polarimetry.frames import Layout, Losses, RawFrame
 
 FPS = 75
 SEEK_FRAMES, SEEKS = 100_000, 1000

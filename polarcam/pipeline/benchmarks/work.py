@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from polarcam.core.frames import Layout, RawFrame
 from polarcam.engines.engine import Job
 from polarcam.engines.network import NetworkEngine, Pending, Tensors
 from polarcam.models import networks
 from polarcam.models.files import find_model
+from polarcam.polarimetry.frames import Layout, RawFrame
 
 WINDOW_SCALE = 0.25
 

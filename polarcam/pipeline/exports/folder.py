@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from polarcam.capture.files.exported import ACCOUNT_NAME, INDEX_NAME, set_aside
 from polarcam.core.errors import InputError
-from polarcam.core.frames import PolarFrame
-from polarcam.core.stokes import ANGLES_DEG, to_angles
 from polarcam.core.whole_files import PARTIAL, REPLACED, partial_name, rename_all_or_none
 from polarcam.pipeline.exports.encoding import write_npy, write_png, write_tiff
 from polarcam.pipeline.exports.recipe import FORMATS, Recipe, Take
 from polarcam.pipeline.exports.tables import table
+from polarcam.polarimetry.frames import PolarFrame
+from polarcam.polarimetry.stokes import ANGLES_DEG, to_angles
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.averaging import check_count
-from polarcam.core.colormaps import Colors
 from polarcam.core.errors import InputError
 from polarcam.core.estimates import TASKS
-from polarcam.core.frames import PolarFrame, RawFrame
-from polarcam.core.pictures import pictures
-from polarcam.core.shapes import Line, Rectangle
 from polarcam.core.version import VERSION
-from polarcam.core.views import USUAL_VIEWS, VIEWS, Display
+from polarcam.display.colormaps import Colors
+from polarcam.display.pictures import pictures
+from polarcam.display.views import USUAL_VIEWS, VIEWS, Display
 from polarcam.pipeline.reconstruction import Options
+from polarcam.polarimetry.averaging import check_count
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
+from polarcam.polarimetry.shapes import Line, Rectangle
 
 PLANES = ("intensity", "dolp", "aop", "polarizer", "glare_removed", "glare", "retardance", "retarder_axis")
 NUMBERS = ("stokes", "valid", *PLANES, *TASKS, "s0", "s1", "s2", "angles", "raw")

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from polarcam.core.colormaps import Colors
-from polarcam.core.frames import CLIPPED
 from polarcam.core.version import VERSION
-from polarcam.core.views import Legend, legend
+from polarcam.display.colormaps import Colors
+from polarcam.display.views import Legend, legend
 from polarcam.pipeline.exports.recipe import Recipe, Take
+from polarcam.polarimetry.frames import CLIPPED
 
 NARROWEST_PICTURE = 320  # room for a title
 PAPER, INK, INTERPOLATED_INK = (22, 22, 22), (230, 230, 230), (255, 190, 60)

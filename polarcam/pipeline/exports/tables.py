@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.measurement import Basis, Histogram, Profile, Reading, histogram, measure, profile
-from polarcam.core.stokes import ANGLES_DEG
 from polarcam.core.version import VERSION
 from polarcam.core.whole_files import whole_or_absent
 from polarcam.pipeline.exports.recipe import CONVENTIONS, Recipe, Take
+from polarcam.polarimetry.measurement import Basis, Histogram, Profile, Reading, histogram, measure, profile
+from polarcam.polarimetry.stokes import ANGLES_DEG
 
 Row = dict[str, Any]
 

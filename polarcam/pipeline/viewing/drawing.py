@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from polarcam.core.colormaps import Colors
-from polarcam.core.frames import PolarFrame, RawFrame
-from polarcam.core.pictures import pictures
-from polarcam.core.shapes import Box
+from polarcam.display.colormaps import Colors
+from polarcam.display.pictures import pictures
 from polarcam.pipeline.crops import Moment, Pool
 from polarcam.pipeline.viewing.planning import HOPELESS, Plan, Wish
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
+from polarcam.polarimetry.shapes import Box
 
 WARM_UPS, TIMED_ROUNDS = 2, 4
 

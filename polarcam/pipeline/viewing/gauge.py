@@ -4,12 +4,12 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from polarcam.core.frames import PolarFrame
-from polarcam.core.measurement import Histogram, Profile, Reading, histogram, measure, profile
-from polarcam.core.shapes import Line, Rectangle, Shape
 from polarcam.pipeline.crops import Crop, Moment, Pool, model_for
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.workers import Worker, sentence
+from polarcam.polarimetry.frames import PolarFrame
+from polarcam.polarimetry.measurement import Histogram, Profile, Reading, histogram, measure, profile
+from polarcam.polarimetry.shapes import Line, Rectangle, Shape
 
 BUSY_SHARE = 0.15  # of the time, while frames are streaming: the display and the recorder need the rest
 

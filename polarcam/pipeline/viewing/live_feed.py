@@ -3,13 +3,13 @@
 import time
 from dataclasses import replace
 
-from polarcam.core.averaging import Mean
-from polarcam.core.calibration import Calibration
-from polarcam.core.frames import RawFrame
+from polarcam.calibration.file import Calibration
 from polarcam.pipeline.crops import Moment
 from polarcam.pipeline.recorder import Recorder
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import Worker, sentence
+from polarcam.polarimetry.averaging import Mean
+from polarcam.polarimetry.frames import RawFrame
 
 BEHIND_FROM = 0.2  # of the recorder's queue
 LONGEST_YIELD_S = 2.0  # between frames, when that queue is full

@@ -7,11 +7,11 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from polarcam.core.estimates import TASKS
-from polarcam.core.frames import RawFrame
-from polarcam.core.shapes import Box
-from polarcam.core.views import USUAL_VIEWS, Display
+from polarcam.display.views import USUAL_VIEWS, Display
 from polarcam.pipeline.crops import Crop, model_for
 from polarcam.pipeline.reconstruction import Options
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.shapes import Box
 
 LEAST_FPS = 24
 SMALL_FRAME_PIXELS = 200_000

@@ -5,11 +5,11 @@ import threading
 import time
 
 from polarcam.capture.clip import Clip
-from polarcam.core.averaging import averaged
-from polarcam.core.frames import RawFrame
 from polarcam.pipeline.crops import Moment
 from polarcam.pipeline.viewing.viewer import LONGEST_STEP_S, SHORTEST_PERIOD_S, Viewer
 from polarcam.pipeline.workers import sentence
+from polarcam.polarimetry.averaging import averaged
+from polarcam.polarimetry.frames import RawFrame
 
 POLL_S = 0.002
 

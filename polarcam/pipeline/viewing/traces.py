@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.frames import RawFrame
-from polarcam.core.measurement import Reading
-from polarcam.core.stokes import Floats
 from polarcam.pipeline.exports.tables import Row, reading_row
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.measurement import Reading
+from polarcam.polarimetry.stokes import Floats
 
 QUANTITIES = ("aop_deg", "dolp", "intensity")
 MOST_READINGS = 1_000_000

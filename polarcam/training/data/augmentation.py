@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 
 @dataclass(frozen=True)

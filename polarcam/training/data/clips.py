@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from polarcam.core import stokes
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry import stokes
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.samples import random_view
 from polarcam.training.data.textures import log_uniform
 

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-from polarcam.core.frames import RawFrame
-from polarcam.core.mosaic import TILE, stokes_from_sites
-from polarcam.core.resampling import resized
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job, normalized
 from polarcam.engines.linear import LinearEngine
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import TILE, stokes_from_sites
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.stokes import Floats
 
 
 def proxy_truth(raw: RawFrame, *, aligned: bool = True) -> Floats:

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from polarcam.core.errors import PolarcamError
 from polarcam.core.extras import install_command
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 GAUSSIAN_PX = 1.0
 GUIDED_WINDOW, GUIDED_FLATNESS = (5, 5), 0.02

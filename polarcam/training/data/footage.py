@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from polarcam.core.resampling import resized
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.augmentation import Symmetry
 from polarcam.training.data.clips import color_texture, grey_texture, random_clip
 from polarcam.training.data.samples import capture, clipped, random_view

@@ -16,11 +16,11 @@ from polarcam.capture.files.bare import check_white_level
 from polarcam.capture.files.images import named_failures, open_pages
 from polarcam.capture.files.levels import find_levels
 from polarcam.capture.files.sequence import image_files
-from polarcam.core import stokes
 from polarcam.core.errors import InputError
-from polarcam.core.frames import Layout
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import normalized
+from polarcam.polarimetry import stokes
+from polarcam.polarimetry.frames import Layout
+from polarcam.polarimetry.stokes import Floats
 
 LABEL_WORDS = {"normals": ("normal", "normals", "normal_gt"), "transmission": ("transmission", "gt")}
 NO_ANGLE = re.compile(r"(^|[^a-z])(normals?|transmission|gt|masks?|rgb|material_tag)([^a-z]|$)", re.IGNORECASE)

@@ -6,17 +6,17 @@ from itertools import pairwise
 
 import numpy as np
 
+from polarcam.calibration.correction import corrected
 from polarcam.capture.clip import Clip
 from polarcam.capture.files.angle_sets import AngleSets
 from polarcam.capture.files.bare import BareClip
-from polarcam.core import mosaic, stokes
-from polarcam.core.correction import corrected
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.core.frames import RawFrame
-from polarcam.core.mosaic import TILE
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import normalized
 from polarcam.engines.flow import dis_flow, flow_picture
+from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.degradation import proxy_truth
 from polarcam.training.data.denoisers import denoised

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from polarcam.core import mosaic, stokes
-from polarcam.core.resampling import resized
-from polarcam.core.sensor_noise import add_noise
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.sensor_noise import add_noise
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.textures import log_uniform
 
 HIGHEST_GAIN_DB = 26

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from tqdm import trange
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.textures import Shape, Textures, log_uniform
 
 SCENE_SIDE = 192

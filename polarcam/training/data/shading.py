@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from tqdm import trange
 
-from polarcam.core.fresnel import reflectances
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.fresnel import reflectances
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.surfaces import FAR, SKY, Sculptor, Surface, unit
 from polarcam.training.data.textures import Textures, log_uniform
 

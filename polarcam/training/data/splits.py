@@ -13,8 +13,8 @@ from polarcam.capture.clip import Clip, Hints
 from polarcam.capture.files.sequence import image_files
 from polarcam.capture.inputs import is_recording, open_clip
 from polarcam.core.errors import InputError
-from polarcam.core.stokes import ANGLES_DEG
 from polarcam.models.architectures import TaskUnet
+from polarcam.polarimetry.stokes import ANGLES_DEG
 from polarcam.training.config import PROCEDURAL, Config, DataSettings, checked
 from polarcam.training.data.footage import Footage, ProceduralFootage
 from polarcam.training.data.labelled import LabelledFolder, LabelledScenes, find_labelled_sets

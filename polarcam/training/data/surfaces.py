@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.textures import Textures, log_uniform
 
 SKY = 0

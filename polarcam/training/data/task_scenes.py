@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from polarcam.core.fresnel import pane_reflectances
-from polarcam.core.resampling import resized
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.fresnel import pane_reflectances
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.augmentation import Symmetry
 from polarcam.training.data.labelled import Labelled
 from polarcam.training.data.samples import random_view, unbanked

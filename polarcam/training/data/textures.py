@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from polarcam.core.errors import InputError
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 Shape = tuple[int, int]
 

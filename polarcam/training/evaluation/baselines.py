@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.fresnel import GLASS_INDEX, diffuse_dolp, specular_dolp
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.fresnel import GLASS_INDEX, diffuse_dolp, specular_dolp
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.stokes import Floats
 
 QUIETING_PX = 1
 

@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core import stokes
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry import stokes
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.stokes import Floats
 
 Scores = dict[str, float]
 NORMAL_THRESHOLDS_DEG = (11.25, 22.5, 30)

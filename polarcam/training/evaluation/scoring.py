@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from polarcam.core import mosaic
 from polarcam.core.keeping import Kept
-from polarcam.core.sensor_noise import add_noise
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.estimator import Estimator
 from polarcam.engines.selection import open_engine, open_estimator
 from polarcam.models.files import TaskFiles
+from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.sensor_noise import add_noise
+from polarcam.polarimetry.stokes import Floats
 
 # Training never draws this seed, whose own are below it or are the validation's.
 TEST_SEED = 2**31 + 1

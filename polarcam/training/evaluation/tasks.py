@@ -9,13 +9,13 @@ import numpy as np
 from tqdm import tqdm
 
 from polarcam.capture.clip import Hints
-from polarcam.core import mosaic, optics
 from polarcam.core.errors import InputError
-from polarcam.core.frames import NORMALIZED, RawFrame
-from polarcam.core.fresnel import GLASS_INDEX
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job
 from polarcam.models.files import find_task
+from polarcam.polarimetry import mosaic, optics
+from polarcam.polarimetry.frames import NORMALIZED, RawFrame
+from polarcam.polarimetry.fresnel import GLASS_INDEX
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.config import PROCEDURAL, DataSettings, checked
 from polarcam.training.data.labelled import Labelled, LabelledFolder, find_labelled_sets
 from polarcam.training.data.scenes import scene_bank

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from polarcam.core import mosaic
 from polarcam.core.errors import DamagedFrameError
-from polarcam.core.frames import NORMALIZED, RawFrame
-from polarcam.core.mosaic import TILE
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import Job
+from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.frames import NORMALIZED, RawFrame
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.config import PROCEDURAL, DataSettings
 from polarcam.training.data.degradation import shrunk
 from polarcam.training.data.footage import WIDEST_GAP, ProceduralFootage

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from polarcam.core.errors import InputError
-from polarcam.core.mosaic import TILE
-from polarcam.core.steering import TILE_SUMS
-from polarcam.core.stokes import Floats
 from polarcam.engines.engine import normalized
 from polarcam.engines.export import write_model
 from polarcam.models.files import ModelFiles, copy_tasks
+from polarcam.models.steering import TILE_SUMS
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.config import PROCEDURAL, Config
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
 from polarcam.training.data.recorded import RecordedFootage, on_whole_tiles

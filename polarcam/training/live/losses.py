@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.steering import BLOCK_PX, CELL_PX, VELOCITY
 from polarcam.models.layers import blur, gradients, halve, pixel_centres
 from polarcam.models.live.rendering import block_weights
+from polarcam.models.steering import BLOCK_PX, CELL_PX, VELOCITY
 
 S0_FLOOR = 0.02  # added to what errors are divided by, or the darkest pixels would outweigh the rest
 ANGLELESS_DOLP = 0.003

@@ -12,10 +12,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from polarcam.core.errors import InputError
-from polarcam.core.mosaic import TILE
-from polarcam.core.resampling import LARGEST_SCALE, output_coordinates
-from polarcam.core.steering import CELL_PX
-from polarcam.core.stokes import Floats
 from polarcam.engines.export import write_model
 from polarcam.models import networks
 from polarcam.models.architectures import Live
@@ -23,6 +19,10 @@ from polarcam.models.files import ModelFiles, copy_tasks, find_model
 from polarcam.models.live.network import LiveNetwork
 from polarcam.models.live.rendering import render
 from polarcam.models.live.upsampler import magnify
+from polarcam.models.steering import CELL_PX
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.resampling import LARGEST_SCALE, output_coordinates
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.config import Config, checked
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
 from polarcam.training.data.clips import as_reconstructed

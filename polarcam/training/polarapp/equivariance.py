@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.core.mosaic import TILE
-from polarcam.core.stokes import Floats
 from polarcam.models.layers import stokes_planes
 from polarcam.models.polarvsr.imaging import sense
 from polarcam.models.polarvsr.initialization import to_planes
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.polarapp.losses import demosaicking_loss
 
 TURN = math.radians(10)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from polarcam.core import mosaic, stokes
 from polarcam.core.estimates import working_shape
-from polarcam.core.frames import NORMALIZED
-from polarcam.core.resampling import resized
-from polarcam.core.sensor_noise import add_noise
-from polarcam.core.stokes import Floats
 from polarcam.engines.linear import mosaic_filter
 from polarcam.models.architectures import TaskUnet
+from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.frames import NORMALIZED
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.sensor_noise import add_noise
+from polarcam.polarimetry.stokes import Floats
 from polarcam.training.course import Arrays
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.labelled import Labelled, LabelledScenes

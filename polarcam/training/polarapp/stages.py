@@ -11,12 +11,12 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from polarcam.core.errors import InputError
-from polarcam.core.mosaic import TILE
 from polarcam.engines.export import write_model
 from polarcam.models import networks
 from polarcam.models.architectures import Architecture, Live, Restormer, TaskUnet
 from polarcam.models.files import ModelFiles, copy_tasks, find_model, find_task
 from polarcam.models.polarapp.task_network import finished
+from polarcam.polarimetry.mosaic import TILE
 from polarcam.training.config import Config, checked
 from polarcam.training.course import VALIDATING, Arrays, Batch, Outcome, Stage
 from polarcam.training.data.labelled import LabelledScenes

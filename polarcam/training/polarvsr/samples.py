@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.frames import NORMALIZED, RawFrame
 from polarcam.core.keeping import KeptPerThread
-from polarcam.core.steering import CELL_PX
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.flow import dis_flow, flow_picture, pair_flows
 from polarcam.engines.selection import open_engine
 from polarcam.models.architectures import PolarVsr
+from polarcam.models.steering import CELL_PX
+from polarcam.polarimetry.frames import NORMALIZED, RawFrame
 from polarcam.training.config import StageSettings
 from polarcam.training.course import Arrays
 from polarcam.training.data.degradation import shrunk

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from polarcam.core.errors import InputError
-from polarcam.core.resampling import output_coordinates
 from polarcam.engines.export import write_model
 from polarcam.models import networks
 from polarcam.models.architectures import Live, PolarVsr
@@ -19,6 +18,7 @@ from polarcam.models.layers import stokes_planes
 from polarcam.models.polarvsr.network import PolarVsrNetwork
 from polarcam.models.polarvsr.queries import LATENT_PX, Queries
 from polarcam.models.polarvsr.stinr import FLOW_UNIT
+from polarcam.polarimetry.resampling import output_coordinates
 from polarcam.training.config import Config, checked
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
 from polarcam.training.data.footage import Footage

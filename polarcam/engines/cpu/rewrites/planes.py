@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, openvino
 from polarcam.engines.cpu.rewrites.nodes import large_nodes
 from polarcam.engines.kernels.planes import PlaneFilter
+from polarcam.polarimetry.stokes import Floats
 
 MOST_THIN_TAPS = 64
 REGISTER_CHANNELS = 8  # OpenVINO is quick with multiples of these

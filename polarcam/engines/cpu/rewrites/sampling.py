@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, opset13
 from polarcam.engines.cpu.rewrites.nodes import large_nodes, sources_of
 from polarcam.engines.kernels.cells import read_cells
+from polarcam.polarimetry.stokes import Floats
 
 
 def _is_lattice(points: Floats, cells: list[int], pixels: list[int]) -> bool:

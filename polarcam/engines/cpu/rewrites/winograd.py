@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from polarcam.core.stokes import Floats
 from polarcam.engines.cpu.operations import Kernel, opset13
 from polarcam.engines.cpu.rewrites.nodes import large_nodes, sources_of
 from polarcam.engines.kernels.vectors import LANES
 from polarcam.engines.kernels.winograd import convolve, kernel_spectra
+from polarcam.polarimetry.stokes import Floats
 
 TO_CHANNELS_LAST, FROM_CHANNELS_LAST = [0, 2, 3, 1], [0, 3, 1, 2]
 ARITHMETIC = {"Add": opset13.add, "Multiply": opset13.multiply}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.errors import InputError
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 SMALLEST_SCALE, LARGEST_SCALE = 0.25, 4.0
 SHADING_SCALE = 2

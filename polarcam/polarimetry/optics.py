@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polarcam.core.stokes import Floats, from_polarization
+from polarcam.polarimetry.stokes import Floats, from_polarization
 
 LARGEST_RETARDANCE = np.pi / 2
 

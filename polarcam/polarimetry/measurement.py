@@ -8,14 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.channels import channel_marks, channel_stokes
 from polarcam.core.errors import InputError
-from polarcam.core.frames import CLIPPED_FROM, PolarFrame, RawFrame
-from polarcam.core.mosaic import ANGLE_INDEX
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.shapes import Line, Rectangle
-from polarcam.core.stokes import ANGLES_DEG, Floats
-from polarcam.core.views import GAIN_RANGE
+from polarcam.polarimetry.channels import channel_marks, channel_stokes
+from polarcam.polarimetry.frames import CLIPPED_FROM, PolarFrame, RawFrame
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, GAIN_RANGE
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.shapes import Line, Rectangle
+from polarcam.polarimetry.stokes import ANGLES_DEG, Floats
 
 BINS = 256
 

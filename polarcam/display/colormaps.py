@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 Colors = NDArray[np.uint8]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.mosaic import ANGLE_INDEX
+from polarcam.polarimetry.mosaic import ANGLE_INDEX
 
 CELL_PX = 8
 BLOCK_PX = 2

@@ -13,7 +13,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.stokes import ANGLES_FROM_STOKES, STOKES_FROM_ANGLES, Floats
+from polarcam.core.errors import InputError
+from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, STOKES_FROM_ANGLES, Floats
 
 Sensor = Literal["color", "mono"]
 
@@ -24,6 +25,15 @@ COLOR_INDEX: dict[Sensor, NDArray[np.int_]] = {
     "color": np.array([[0, 1], [1, 2]]).repeat(2, axis=0).repeat(2, axis=1),
     "mono": np.zeros((TILE, TILE), int),
 }
+CHANNELS = ("all", "red", "green", "blue")
+GAIN_RANGE = (0.01, 100.0)  # of a colour in a white balance
+
+
+def chosen_colors(channel: str, count: int) -> list[int]:
+    """A mono frame has only its one colour, whatever is asked."""
+    if channel not in CHANNELS:
+        raise InputError(f"'{channel}' is not a channel. Use {', '.join(CHANNELS)}.")
+    return list(range(count)) if channel == "all" or count == 1 else [CHANNELS.index(channel) - 1]
 
 
 def color_count(sensor: Sensor) -> int:

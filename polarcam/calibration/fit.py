@@ -8,8 +8,9 @@ from datetime import datetime, timezone
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.calibration import Calibration
-from polarcam.core.calibration_shots import (
+from polarcam.calibration.correction import IDEAL, Correction, by_site
+from polarcam.calibration.file import Calibration
+from polarcam.calibration.shots import (
     MOST_UNTURNED_FLAT_DOLP,
     Shot,
     check_alike,
@@ -19,12 +20,11 @@ from polarcam.core.calibration_shots import (
     sampled,
     unpolarized,
 )
-from polarcam.core.correction import IDEAL, Correction, by_site
 from polarcam.core.errors import InputError
-from polarcam.core.frames import CLIPPED_FROM, Layout, RawFrame
-from polarcam.core.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor, color_count
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats, from_angles, turned
+from polarcam.polarimetry.frames import CLIPPED_FROM, Layout, RawFrame
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, COLOR_INDEX, TILE, Sensor, color_count
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, Floats, from_angles, turned
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polarcam.core import colormaps
-from polarcam.core.colormaps import Colors
 from polarcam.core.errors import InputError
-from polarcam.core.optics import LARGEST_RETARDANCE
-from polarcam.core.stokes import ANGLES_DEG
+from polarcam.display import colormaps
+from polarcam.display.colormaps import Colors
+from polarcam.polarimetry.mosaic import GAIN_RANGE, chosen_colors
+from polarcam.polarimetry.optics import LARGEST_RETARDANCE
+from polarcam.polarimetry.stokes import ANGLES_DEG
 
 VIEWS = {
     "intensity": "Intensity I",
@@ -30,15 +31,6 @@ VIEWS = {
 }
 USUAL_VIEWS = tuple(VIEWS)[:4]
 MARKS = ("maps", "all", "none")
-GAIN_RANGE = (0.01, 100.0)
-CHANNELS = ("all", "red", "green", "blue")
-
-
-def chosen_colors(channel: str, count: int) -> list[int]:
-    """A mono frame has only its one colour, whatever is asked."""
-    if channel not in CHANNELS:
-        raise InputError(f"'{channel}' is not a channel. Use {', '.join(CHANNELS)}.")
-    return list(range(count)) if channel == "all" or count == 1 else [CHANNELS.index(channel) - 1]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 FULL_WELL_ELECTRONS = 10_500
 READ_NOISE_ELECTRONS = 2.9

@@ -5,7 +5,7 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 F = np.float32
 PI, TINY = F(np.pi), F(1e-18)

@@ -3,16 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core import optics
-from polarcam.core.calibration import Calibration
 from polarcam.core.errors import InputError
-from polarcam.core.mosaic import TILE, Sensor
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry import optics
+from polarcam.polarimetry.mosaic import TILE, Sensor
+from polarcam.polarimetry.stokes import Floats
+
+if TYPE_CHECKING:
+    from polarcam.calibration.file import Calibration
 
 CLIPPED, DARK = 1, 2
 Marks = NDArray[np.uint8]
@@ -79,7 +81,7 @@ class RawFrame:
     """Unix time of arrival, or 0 if unknown."""
     exposure_us: float | None = None
     gain_db: float | None = None
-    calibration: Calibration | None = None
+    calibration: "Calibration | None" = None
     """Applied when the frame is reconstructed. The mosaic itself stays raw."""
     averaged: int = 1
     """How many captured frames it is the mean of."""
@@ -128,7 +130,7 @@ class PolarFrame:
 
     @cached_property
     def _polarization(self) -> tuple[Floats, Floats]:
-        from polarcam.core.polarization import dolp_and_aop  # keeps Numba out of the recorder
+        from polarcam.polarimetry.polarization import dolp_and_aop  # keeps Numba out of the recorder
 
         return dolp_and_aop(self.stokes)
 

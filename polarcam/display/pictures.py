@@ -6,14 +6,16 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from polarcam.core import colormaps, optics
-from polarcam.core.channels import channel_dolp_and_aop, channel_marks, channel_stokes
-from polarcam.core.colormaps import STEPS, Colors
-from polarcam.core.frames import Marks, PolarFrame
-from polarcam.core.painting import TONES, Words, paint_light, paint_marks, paint_ramp, paint_wheel, words
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.stokes import Floats
-from polarcam.core.views import USUAL_VIEWS, Display, check_view, chosen_colors
+from polarcam.display import colormaps
+from polarcam.display.colormaps import STEPS, Colors
+from polarcam.display.painting import TONES, Words, paint_light, paint_marks, paint_ramp, paint_wheel, words
+from polarcam.display.views import USUAL_VIEWS, Display, check_view
+from polarcam.polarimetry import optics
+from polarcam.polarimetry.channels import channel_dolp_and_aop, channel_marks, channel_stokes
+from polarcam.polarimetry.frames import Marks, PolarFrame
+from polarcam.polarimetry.mosaic import chosen_colors
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.stokes import Floats
 
 AOP_FADES_BELOW = 0.05  # of DoLP, where noise starts to choose the angle
 I_FROM_S0 = 0.5

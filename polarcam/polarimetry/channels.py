@@ -3,10 +3,10 @@
 import numpy as np
 
 from polarcam.core.compiled import compiled
-from polarcam.core.frames import Marks
-from polarcam.core.polarization import fill_dolp_and_aop
-from polarcam.core.stokes import Floats
-from polarcam.core.views import chosen_colors
+from polarcam.polarimetry.frames import Marks
+from polarcam.polarimetry.mosaic import chosen_colors
+from polarcam.polarimetry.polarization import fill_dolp_and_aop
+from polarcam.polarimetry.stokes import Floats
 
 F = np.float32
 BLOCK = 1024  # pixels that stay in the cache

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polarcam.calibration.file import Calibration
 from polarcam.core.bands import in_bands
-from polarcam.core.calibration import Calibration
 from polarcam.core.compiled import compiled, for_kernels
-from polarcam.core.frames import Layout, RawFrame
 from polarcam.core.memory import empty
-from polarcam.core.mosaic import ANGLE_INDEX, pad_tiles
-from polarcam.core.stokes import ANGLES_FROM_STOKES, Floats
+from polarcam.polarimetry.frames import Layout, RawFrame
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, pad_tiles
+from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, Floats
 
 F = np.float32
 Operands = tuple[NDArray[np.int16], int, Floats, Floats]

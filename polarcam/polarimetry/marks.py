@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.compiled import compiled, for_kernels
-from polarcam.core.frames import CLIPPED, CLIPPED_FROM, DARK, Layout, Marks
-from polarcam.core.mosaic import COLOR_INDEX, TILE, color_count
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.frames import CLIPPED, CLIPPED_FROM, DARK, Layout, Marks
+from polarcam.polarimetry.mosaic import COLOR_INDEX, TILE, color_count
+from polarcam.polarimetry.stokes import Floats
 
 DARK_COUNTS = 2
 DARK_BELOW = 0.002  # of the range: about 20 electrons without gain

@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from polarcam.core.mosaic import TILE, Sensor, color_count, sites_from_stokes, stokes_from_sites
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.mosaic import TILE, Sensor, color_count, sites_from_stokes, stokes_from_sites
+from polarcam.polarimetry.stokes import Floats
 
 WINDOW = 3 * TILE
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.averaging import Mean
 from polarcam.core.errors import InputError
-from polarcam.core.frames import CLIPPED_FROM, RawFrame
-from polarcam.core.mosaic import TILE, Sensor, color_count, stokes_from_sites
-from polarcam.core.polarization import dolp_and_aop
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.averaging import Mean
+from polarcam.polarimetry.frames import CLIPPED_FROM, RawFrame
+from polarcam.polarimetry.mosaic import TILE, Sensor, color_count, stokes_from_sites
+from polarcam.polarimetry.polarization import dolp_and_aop
+from polarcam.polarimetry.stokes import Floats
 
 SAMPLED_TILES = 20_000
 MOST_SHOTS = 64

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polarcam.core.stokes import Floats
+from polarcam.polarimetry.stokes import Floats
 
 GLASS_INDEX = 1.5
 

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core import colormaps
-from polarcam.core.colormaps import STEPS, Colors
 from polarcam.core.compiled import compiled
-from polarcam.core.frames import CLIPPED, DARK, Marks
-from polarcam.core.stokes import Floats
+from polarcam.display import colormaps
+from polarcam.display.colormaps import STEPS, Colors
+from polarcam.polarimetry.frames import CLIPPED, DARK, Marks
+from polarcam.polarimetry.stokes import Floats
 
 Words = NDArray[np.uint32]
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones

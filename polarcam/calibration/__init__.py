@@ -1,0 +1,1 @@
+"""A camera's calibration: its file, its fit and the correction that it makes."""

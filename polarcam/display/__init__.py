@@ -1,0 +1,1 @@
+"""Views, colour maps and colouring: from Stokes values to RGBA pictures."""

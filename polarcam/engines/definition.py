@@ -1,0 +1,43 @@
+"""A graph's definition in PyTorch, and its export to ONNX."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+OPSET = 18  # TensorRT 10.0 reads up to 20
+
+
+class Example(NamedTuple):
+    """An input to trace a graph with."""
+
+    shape: tuple[int, ...]
+    dynamic_axes: tuple[int, ...] = ()
+    dtype: torch.dtype = torch.float32
+
+
+class GraphModule(nn.Module):
+    """`forward` takes the tensors that `inputs` names, in that order, and returns a tuple of the `outputs`."""
+
+    inputs: Mapping[str, Example]
+    outputs: tuple[str, ...]
+
+
+def export_graph(module: GraphModule, path: Path) -> None:
+    """Writes the module as an ONNX file."""
+    # The tracing exporter warns that it is old. Its successor takes minutes over a pyramid's dynamic shapes.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval().requires_grad_(False),
+            tuple(torch.full(each.shape, 0.5).to(each.dtype) for each in module.inputs.values()),
+            str(path),  # type: ignore[arg-type]
+            dynamo=False,
+            dynamic_axes={name: list(each.dynamic_axes) for name, each in module.inputs.items()},
+            input_names=list(module.inputs),
+            output_names=list(module.outputs),
+            opset_version=OPSET,
+        )

@@ -1,0 +1,49 @@
+"""What every back end provides: it moves tensors and runs graphs, and knows nothing of what they mean."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+Tensor = Any
+"""A back end's own float32 or uint8 tensor. All that its users may read is `.shape`, and they never change it."""
+Tensors = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """One computation with named inputs and outputs, in each form that a back end may ask for."""
+
+    path: Path
+    """The ONNX file. Its axes may be dynamic: back ends compile once for each set of input shapes."""
+    outputs: tuple[str, ...]
+    module: Callable[[bool], Any] | None = None
+    """Builds the PyTorch definition, with 16-bit convolutions if asked. Its `forward` takes the inputs by name, and
+    returns the outputs in order. None if only the file exists."""
+    kernel: Callable[..., tuple[NDArray[Any], ...]] | None = None
+    """A faster NumPy or Numba form of `forward`, which the CPU back end calls in place of the file."""
+
+
+class Runtime(Protocol):
+    """Used and closed by the thread that opened it. Tensors stay on its device until they are downloaded."""
+
+    name: str
+    on_gpu: bool
+    """Then `upload`, `run` and `download` only queue their work."""
+
+    @property
+    def identity(self) -> object:
+        """The device and the library's version. The parity check is repeated when this changes."""
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        """Puts a float32 or uint8 array on the device. The caller must not change the array afterwards."""
+
+    def run(self, graph: Graph, **inputs: Tensor) -> Tensors:
+        """Gives new tensors, which stay valid for as long as they are referenced."""
+
+    def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        """Starts the copy to the host. Calling the result waits for it."""
+
+    def close(self) -> None: ...

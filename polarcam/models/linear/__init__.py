@@ -1,0 +1,1 @@
+"""The `linear` model: fixed filters that know each site's position."""
