@@ -8,7 +8,7 @@ from support import require
 
 from polarcam import BackendError, Layout, RawFrame
 from polarcam.core.estimates import TASKS
-from polarcam.engines import selection
+from polarcam.engines import old_selection as selection
 from polarcam.engines.agreement import disagreement, probe_frames
 from polarcam.engines.engine import Job
 from polarcam.engines.linear import LinearEngine

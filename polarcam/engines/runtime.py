@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 Tensor = Any
 """A back end's own float32 or uint8 tensor. All that its users may read is `.shape`, and they never change it."""
 Tensors = Mapping[str, Tensor]
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def shapes_of(inputs: Tensors) -> Shapes:
+    """Each input's name and shape, as the key of what is compiled for them."""
+    return tuple(sorted((name, tuple(tensor.shape)) for name, tensor in inputs.items()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +50,6 @@ class Runtime(Protocol):
         """Gives new tensors, which stay valid for as long as they are referenced."""
 
     def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
-        """Starts the copy to the host. Calling the result waits for it."""
+        """Starts the copy to the host. Calling the result waits for it. On a CPU the array is the tensor itself."""
 
     def close(self) -> None: ...
