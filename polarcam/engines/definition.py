@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 OPSET = 18  # TensorRT 10.0 reads up to 20
@@ -24,6 +26,15 @@ class GraphModule(nn.Module):
 
     inputs: Mapping[str, Example]
     outputs: tuple[str, ...]
+
+    def sample_inputs(self, random: np.random.Generator) -> dict[str, NDArray[Any]]:
+        """Inputs of the examples' shapes, for tests. Override it where random bytes or fractions will not do."""
+        return {
+            name: random.integers(0, 256, each.shape, np.uint8)
+            if each.dtype == torch.uint8
+            else random.random(each.shape, np.float32)
+            for name, each in self.inputs.items()
+        }
 
 
 def export_graph(module: GraphModule, path: Path) -> None:
