@@ -52,10 +52,10 @@ def take_pictures(window: MainWindow) -> None:
     window.set_theme("light")
     window.resize(1280, 720)
     window.bar.record.trigger()
-    until(lambda: window.bar.recorder.frames > 40)
-    recorder = window.bar.recorder
+    until(lambda: window.bar.controller.recorder.frames > 40)
+    recorder = window.bar.controller.recorder
     window.bar.record.trigger()
-    until(lambda: not window.bar.recorder)
+    until(lambda: not window.bar.controller.recorder)
     window.opening.open_path(recorder.path.rename("run.mcap"))
     until(lambda: not window.jobs.task)
     for position, mark in ((15, window.bar.mark_in), (30, window.bar.mark_out)):

@@ -120,7 +120,7 @@ class Soak:
         if not recorder:
             return
         self.window.bar.record.trigger()
-        yield from self.until(lambda: not self.window.bar.recorder, "the recording to end")
+        yield from self.until(lambda: not self.window.bar.controller.recorder, "the recording to end")
         self.fail(fault_in(recorder))
         self.done["recordings verified"] += 1
         self.done["frames verified"] += recorder.frames
@@ -157,8 +157,10 @@ class Soak:
         bar = self.window.bar
         bar.set_calibration(self.random.choice([None, polarcam.Calibration().zeroed(30)]))
         bar.record.trigger()
-        yield from self.until(lambda: bar.recorder and bar.recorder.frames > 1, "the recording to start")
-        self.recorder = bar.recorder
+        yield from self.until(
+            lambda: bar.controller.recorder and bar.controller.recorder.frames > 1, "the recording to start"
+        )
+        self.recorder = bar.controller.recorder
 
     def model(self):
         self.set_model(self.random.choice(self.models))

@@ -15,7 +15,7 @@ from support import FIXTURES, POLARCAM, require, start, wait_until
 from polarcam.app.arguments import parse
 from polarcam.app.gui import launch
 from polarcam.app.gui.preferences import Preferences
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.reconstruction import Options
 
 
@@ -83,10 +83,10 @@ class Session(QObject):
 
 def test_calibration_none_is_obeyed_and_logging_off_finishes_the_recording(tmp_path, monkeypatch, qapp):
     def show_source(window):
-        window.show_camera(Grabber(FlawedSensor((32, 32)), []))
+        window.show_camera(CaptureController(FlawedSensor((32, 32))))
         assert not window.jobs.task
         window.bar.record.trigger()
-        session.recorder = window.bar.recorder
+        session.recorder = window.bar.controller.recorder
 
     preferences, session = Preferences(tmp_path / "window.ini"), Session()
     preferences.set("calibration/777", str(FIXTURES / "calibration-v1.npz"))

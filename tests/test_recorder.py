@@ -20,7 +20,7 @@ from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.pipeline import recorder as recorder_module
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.pipeline.recorder import Extent, Recorder
 from polarcam.pipeline.viewing.live_feed import LiveFeed
@@ -51,11 +51,11 @@ def test_a_hung_engine_and_an_unpolled_window_do_not_touch_the_recording(tmp_pat
     released = threading.Event()
     monkeypatch.setattr(Reconstructor, "push", lambda *_: released.wait() and [])
     camera, viewer = SyntheticCamera(CameraSettings(fps=500), (64, 48)), Viewer(Options())
-    with closing(Recorder(tmp_path / "a.mcap", camera.info, Extent(frames=100))) as recorder:
-        grabber = Grabber(camera, [feed := LiveFeed(viewer), recorder])
-        grabber.start()
+    with closing(CaptureController(camera)) as controller:
+        controller.add_listener(feed := LiveFeed(viewer, controller))
+        recorder = controller.start_recording(tmp_path / "a.mcap", Extent(frames=100))
+        controller.start()
         assert recorder.finished.wait(60)
-        grabber.stop()
     released.set()
     feed.stop()
     viewer.stop()
@@ -68,13 +68,14 @@ def test_the_display_yields_to_a_recorder_that_is_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(recorder_module, "QUEUE_BYTES", 50 * (INFO.frame_bytes + recorder_module.FRAME_OVERHEAD_BYTES))
     monkeypatch.setattr("polarcam.pipeline.viewing.live_feed.LONGEST_YIELD_S", 600)
     monkeypatch.setattr(Viewer, "offer", lambda _, moment, jump: offered.append(moment.raw.frame_id))
-    feed = LiveFeed(viewer := Viewer(Options()))
-    with closing(Recorder(tmp_path / "a.mcap", INFO, Extent())) as feed.recorder:
+    with closing(CaptureController(SyntheticCamera(CameraSettings(fps=100), (12, 8)))) as controller:
+        feed = LiveFeed(viewer := Viewer(Options()), controller)
+        recorder = controller.start_recording(tmp_path / "a.mcap", Extent())
         for frame in random_frames(31):
             if frame.frame_id == 30:
                 go.set()
-                wait_until(lambda: feed.recorder.frames == 30)
-            for listener in (feed.recorder, feed):
+                wait_until(lambda: recorder.frames == 30)
+            for listener in (recorder, feed):
                 listener.on_frame(frame, 0)
     feed.stop()
     viewer.stop()

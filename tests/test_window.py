@@ -96,13 +96,15 @@ def test_outlines_follow_their_shapes_and_the_zoom(desk, recording):
 def test_closing_finishes_a_recording_that_has_every_frame_and_each_exposure(desk, tmp_path):
     with desk.live(fps=190) as window:
         desk.choose("Record")
-        desk.until(lambda: window.bar.recorder.frames > 3)
+        desk.until(lambda: window.bar.controller.recorder.frames > 3)
         desk.choose("Pause")
         window.bar.exposure.setValue(2000)
         window.bar.gain.setValue(3)
         desk.choose("Set the AoP zero")
         assert "Stop the recording first" in window.notice.text()
-        desk.until(lambda: window.bar.recorder.frames > 60 and window.bar.grabber.newest.gain_db == 3)
+        desk.until(
+            lambda: window.bar.controller.recorder.frames > 60 and window.bar.controller.grabber.newest.gain_db == 3
+        )
         assert (window.shown.held, window.shown.moment.raw.gain_db) == (True, 0)
     with polarcam.open(next(tmp_path.glob("*.mcap"))) as clip:
         assert clip.details()["finished"]
@@ -351,7 +353,7 @@ def test_the_guided_calibration_refuses_fits_saves_and_is_remembered(desk, tmp_p
     with desk.live(sensor) as window:
         desk.until(lambda: window.shown.moment.raw.calibration)
         desk.choose("Record")
-        desk.until(lambda: window.bar.recorder.frames)
+        desk.until(lambda: window.bar.controller.recorder.frames)
     with polarcam.open(next(tmp_path.glob("*.mcap"))) as clip:
         assert clip.calibration.serial == "777"
     sensor.info = replace(sensor.info, serial="778")
@@ -383,7 +385,7 @@ def test_a_file_that_opens_late_does_not_end_a_recording(desk, recording):
         window.opening.open_path(recording)
         desk.choose("Record")
         desk.until(lambda: "Stop the recording first" in window.notice.text())
-        assert window.bar.recorder.accepting
+        assert window.bar.controller.recorder.accepting
 
 
 def test_closing_the_calibration_dialog_keeps_its_shots_and_leaving_the_source_asks(desk, recording, monkeypatch):
@@ -434,8 +436,8 @@ def test_a_long_plot_is_not_discarded_unasked_until_it_is_exported(desk, monkeyp
 def test_a_recordings_failure_stays_in_view_until_it_is_dismissed(desk):
     with desk.live() as window:
         desk.choose("Record")
-        desk.until(lambda: window.bar.recorder.frames)
-        window.bar.recorder.stop("The disk is full.")
+        desk.until(lambda: window.bar.controller.recorder.frames)
+        window.bar.controller.recorder.stop("The disk is full.")
         desk.until(lambda: "The disk is full" in window.notice.text())
         desk.table("Export the histogram")
         assert ("Saved 256 rows" in window.notice.text(), window.notice.text().count("The disk is full")) == (True, 1)
@@ -459,7 +461,7 @@ def test_a_triggered_cameras_picture_is_never_left_behind(desk):
         desk.choose("Pause")
         fire()
         desk.choose("Pause")
-        desk.until(lambda: window.shown.frame_id == window.bar.grabber.newest.frame_id > 0)
+        desk.until(lambda: window.shown.frame_id == window.bar.controller.grabber.newest.frame_id > 0)
 
 
 def test_numbers_that_lag_behind_the_picture_say_so(desk, recording, monkeypatch):

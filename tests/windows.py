@@ -13,7 +13,7 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
 from polarcam.capture.cameras import open_camera
 from polarcam.capture.source import CameraSettings
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.reconstruction import Options
 
 PATIENCE_MS = 60_000
@@ -31,7 +31,7 @@ class Desk:
     @contextmanager
     def _opened(self, options, open_source, show_source):
         def connect():
-            return Grabber(open_source(), [], open_source), ""
+            return CaptureController(open_source(), reopen=open_source), ""
 
         self.window = window = MainWindow(lambda _: options, Preferences(self.folder / "window.ini"), connect)
         try:

@@ -10,7 +10,7 @@ from polarcam.app.shared_options import camera_settings, open_camera
 from polarcam.capture import cameras
 from polarcam.capture.source import Source
 from polarcam.core.errors import NoCameraError
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.controller import CaptureController
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ def _open(arguments: Namespace, name: str) -> polarcam.Camera:
     return open_camera(arguments, name)
 
 
-def connect(arguments: Namespace) -> tuple[Grabber, str]:
-    """A grabber that has not started, and what the user must be told about it."""
+def connect(arguments: Namespace) -> tuple[CaptureController, str]:
+    """A controller that has not started, and what the user must be told about it."""
     notice = ""
     try:
         camera = _open(arguments, arguments.source)
@@ -39,11 +39,10 @@ def connect(arguments: Namespace) -> tuple[Grabber, str]:
         camera, notice = _open(arguments, "synthetic"), "No camera was found. "
 
     def reopen() -> Source:
-        info, settings = grabber.info, camera_settings(arguments)
+        info, settings = controller.info, camera_settings(arguments)
         name = arguments.source if ":" in arguments.source else f"{info.driver}:{info.serial}"
         settings = replace(settings, exposure_us=info.exposure_us or None, gain_db=info.gain_db)
         return cameras.open_camera(name, settings, usb_only=arguments.source == "auto")
 
-    grabber = Grabber(camera.source, [], reopen)
-    grabber.stream.calibration = camera.calibration
-    return grabber, notice
+    controller = CaptureController(camera.source, camera.calibration, reopen)
+    return controller, notice

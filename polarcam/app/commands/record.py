@@ -15,7 +15,7 @@ from polarcam.app.signals import STOP, TRIGGER, on_signals
 from polarcam.capture.exposure import clipped_share
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.core.whole_files import check_new
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.rates import Rate
 from polarcam.pipeline.recorder import Extent, Recorder
 
@@ -35,13 +35,13 @@ def _watch_enter_key(requests: SimpleQueue[str]) -> None:
                 requests.put("trigger")
 
 
-def _live_line(recorder: Recorder, grabber: Grabber, rate: Rate) -> str:
+def _live_line(recorder: Recorder, controller: CaptureController, rate: Rate) -> str:
     state = "Waiting for Enter" if recorder.waiting else f"{recorder.frames} frames"
-    if not grabber.stream.frames and grabber.info.trigger != "off":
-        state = f"Waiting for the {grabber.info.trigger} trigger"
-    clipped = clipped_share(grabber.newest) if grabber.newest else 0
+    if not controller.frames and controller.info.trigger != "off":
+        state = f"Waiting for the {controller.info.trigger} trigger"
+    clipped = clipped_share(newest) if (newest := controller.grabber.newest) else 0
     return (
-        f"{state}, {rate.per_second(grabber.stream.frames):.1f} fps, {recorder.losses.total} lost, "
+        f"{state}, {rate.per_second(controller.frames):.1f} fps, {recorder.losses.total} lost, "
         f"{clipped:.1%} clipped, disk for {tqdm.format_interval(recorder.seconds_of_disk_left())}"
     )
 
@@ -51,7 +51,7 @@ def _report_failure(request: Future[None]) -> None:
         log.warning("The trigger failed. %s", error)
 
 
-def _supervise(recorder: Recorder, grabber: Grabber, requests: SimpleQueue[str]) -> None:
+def _supervise(recorder: Recorder, controller: CaptureController, requests: SimpleQueue[str]) -> None:
     rate, period_s = Rate(), 0.25 if sys.stderr.isatty() else 2
     rate.per_second(0)
     with tqdm(bar_format="{desc}", mininterval=period_s, miniters=0, delay=POLL_S) as line:
@@ -59,13 +59,13 @@ def _supervise(recorder: Recorder, grabber: Grabber, requests: SimpleQueue[str])
             while not requests.empty():
                 if requests.get() == "stop":
                     recorder.stop()
-                elif grabber.info.trigger == "software":
-                    grabber.ask(lambda source: source.trigger()).add_done_callback(_report_failure)
+                elif controller.info.trigger == "software":
+                    controller.trigger().add_done_callback(_report_failure)
                 else:
                     recorder.trigger()
             if line.update(0):
-                line.set_description_str(_live_line(recorder, grabber, rate))
-        line.set_description_str(_live_line(recorder, grabber, rate), refresh=False)
+                line.set_description_str(_live_line(recorder, controller, rate))
+        line.set_description_str(_live_line(recorder, controller, rate), refresh=False)
 
 
 def run(arguments: Namespace) -> int:
@@ -79,14 +79,11 @@ def run(arguments: Namespace) -> int:
     with ExitStack() as resources:
         resources.enter_context(on_signals(TRIGGER, lambda: requests.put("trigger")))
         camera = open_camera(arguments, arguments.source)
-        grabber = Grabber(camera.source, [])
+        controller, info = CaptureController(camera.source, camera.calibration), camera.info
         resources.enter_context(on_signals(STOP, lambda: requests.put("stop")))
-        resources.callback(grabber.stop)
-        info = grabber.info
-        recorder = Recorder(arguments.output, info, extent, force=arguments.force, calibration=camera.calibration)
-        resources.callback(recorder.close)
-        grabber.listeners.append(recorder)
-        grabber.start()
+        resources.callback(controller.close)
+        recorder = controller.start_recording(arguments.output, extent, force=arguments.force)
+        controller.start()
         log.info(
             "Recording %s: %d x %d, %s, %d bits, %.4g fps, %.0f us, %.1f dB. Ctrl-C stops.",
             *(info.label, info.width, info.height, info.layout.sensor, info.layout.bits),
@@ -96,11 +93,9 @@ def run(arguments: Namespace) -> int:
             by_signal = "" if sys.platform == "win32" else f" or send SIGUSR1 to process {os.getpid()}"
             log.info("To trigger, press Enter%s.", by_signal)
             threading.Thread(target=_watch_enter_key, args=[requests], daemon=True).start()
-        _supervise(recorder, grabber, requests)
-    if grabber.stream.incomplete or grabber.stream.timeouts:
-        log.warning(
-            "The camera had %d incomplete frames and %d timeouts.", grabber.stream.incomplete, grabber.stream.timeouts
-        )
+        _supervise(recorder, controller, requests)
+    if (stream := controller.grabber.stream).incomplete or stream.timeouts:
+        log.warning("The camera had %d incomplete frames and %d timeouts.", stream.incomplete, stream.timeouts)
     recorder.check()
     if not recorder.frames and info.trigger != "off":
         raise PolarcamError(

@@ -6,8 +6,8 @@ from polarcam.app.gui.launch import check_display, show
 
 def run(arguments: Namespace) -> int:
     check_display()
-    grabber, notice = connect(arguments)
+    controller, notice = connect(arguments)
     try:
-        return show(arguments, arguments, lambda window: window.show_camera(grabber, notice))
+        return show(arguments, arguments, lambda window: window.show_camera(controller, notice))
     finally:
-        grabber.stop()
+        controller.close()

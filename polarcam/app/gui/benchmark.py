@@ -98,9 +98,9 @@ def benchmark_window(size: tuple[int, int], backend: str, seconds: float, folder
             assert isinstance(window.bar, CameraBar)
             if "recording" in case:
                 window.bar.record.trigger()
-                if not window.bar.recorder:
+                if not window.bar.controller.recorder:
                     raise PolarcamError(window.notice.text())
-            recorder, row = window.bar.recorder, _measure(window, seconds)
+            recorder, row = window.bar.controller.recorder, _measure(window, seconds)
         finally:
             window.close()
         if recorder:

@@ -50,7 +50,8 @@ class CalibrationDialog(QDialog):
 
     def __init__(self, parent: QWidget, bar: SourceBar, layout: Layout, preferences: Preferences) -> None:
         super().__init__(parent)
-        self._camera, self._serial = bar if isinstance(bar, CameraBar) else None, bar.serial
+        self._camera, self._serial = bar.controller if isinstance(bar, CameraBar) else None, bar.serial
+        self._tap: Tap | None = None
         self._layout, self._preferences = layout, preferences
         self._shots: dict[str, list[Shot]] = {step: [] for step in STEPS}
         self._angles_deg: list[float] = []
@@ -143,7 +144,9 @@ class CalibrationDialog(QDialog):
     def _capture(self, step: str) -> None:
         assert self._camera
         tap, count, name = Tap(), int(self.count.value()), STEPS[step][0][3:]
-        self._camera.listen(tap)
+        self._camera.remove_listener(self._tap)
+        self._camera.add_listener(tap)
+        self._tap = tap
         self._take(step, "Capturing", lambda progress: [gather_steady(tap.frames(count, progress), name)])
 
     def _read(self, step: str) -> None:
@@ -201,6 +204,6 @@ class CalibrationDialog(QDialog):
         self._timer.stop()
         self.jobs.stop()
         if self._camera:
-            self._camera.listen(None)
+            self._camera.remove_listener(self._tap)
         self.hide()
         self.deleteLater()

@@ -1,11 +1,8 @@
 """Exposure, gain, pause and recording for a live camera."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from PyQt6.QtWidgets import QFileDialog, QLabel, QSizePolicy
 
@@ -13,11 +10,9 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.widgets import action, number_box, text_label
 from polarcam.calibration.file import Calibration
-from polarcam.capture.exposure import Meter
-from polarcam.capture.source import Source
-from polarcam.core.errors import InputError, PolarcamError
-from polarcam.pipeline.grabber import Grabber, Listener
-from polarcam.pipeline.recorder import Extent, Recorder
+from polarcam.core.errors import PolarcamError
+from polarcam.pipeline.controller import CaptureController
+from polarcam.pipeline.recorder import Extent
 from polarcam.pipeline.viewing.live_feed import LiveFeed
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import sentence
@@ -26,28 +21,29 @@ LONG_MEAN_S = 2  # from which the picture looks frozen
 
 
 class CameraBar(SourceBar):
-    def __init__(self, grabber: Grabber, viewer: Viewer, preferences: Preferences, fallback_notice: str = "") -> None:
+    """The controls of a capture controller. It starts the controller, and closes it."""
+
+    def __init__(
+        self, controller: CaptureController, viewer: Viewer, preferences: Preferences, fallback_notice: str = ""
+    ) -> None:
         super().__init__("&Camera")
-        self.grabber, self._feed, self._preferences = grabber, LiveFeed(viewer), preferences
-        self.source_name, self.serial, self._fallback_notice = grabber.info.label, grabber.info.serial, fallback_notice
-        self._viewer = viewer
-        self.recorder: Recorder | None = None
-        self._tap: Listener | None = None
-        self._recorder_lost = 0
-        self._request: Future[Any] | None = None
-        self._meter: Meter | None = None
+        self.controller, self._viewer, self._preferences = controller, viewer, preferences
+        self.source_name, self.serial = controller.info.label, controller.info.serial
+        self._feed, self._fallback_notice = LiveFeed(viewer, controller), fallback_notice
+        self._requests: list[Future[None]] = []
+        self._metering: Future[None] | None = None
 
         self.pause = action(
             self, "&Pause", self._toggle_pause, "Space", "Hold the picture. A recording goes on.", False
         )
         self.exposure = number_box((0, 0), 0, 500, " µs", "Exposure time in microseconds")
-        self.exposure.valueChanged.connect(lambda value: self._ask(lambda source: source.adjust(exposure_us=value)))
+        self.exposure.valueChanged.connect(lambda value: self._requests.append(controller.adjust(exposure_us=value)))
         tip = "Set the exposure once, with the brightest angle just under clipping"
         self.auto = action(self, "&Auto exposure", self._start_metering, "A", tip)
         self.gain = number_box((0, 0), 0, 1, " dB", "Gain in decibels", 1)
-        self.gain.valueChanged.connect(lambda value: self._ask(lambda source: source.adjust(gain_db=value)))
-        fire = action(self, "&Trigger", lambda: self._ask(lambda source: source.trigger()), "T", "Take one frame")
-        fire.setVisible(grabber.info.trigger == "software")
+        self.gain.valueChanged.connect(lambda value: self._requests.append(controller.adjust(gain_db=value)))
+        fire = action(self, "&Trigger", lambda: self._requests.append(controller.trigger()), "T", "Take one frame")
+        fire.setVisible(controller.info.trigger == "software")
         self.record = action(self, "&Record", self._toggle_recording, "Ctrl+R", "Save every raw frame to a new file")
         folder = action(self, "&Folder…", self._choose_folder, tip="Choose where recordings go")
         self._account = text_label()
@@ -65,26 +61,18 @@ class CameraBar(SourceBar):
         self.addWidget(self._account)
         self._folder = preferences.folder("recordings")
         self.refresh()
-        self.listen(None)
-        grabber.start()
-
-    def listen(self, tap: Listener | None) -> None:
-        """Gives the frames to one more listener, or to none but the recorder and the window."""
-        self._tap, self._feed.recorder = tap, self.recorder
-        self.grabber.listeners = [each for each in (self.recorder, self._feed, tap) if each]
+        controller.add_listener(self._feed)
+        controller.start()
 
     @property
     def calibration(self) -> Calibration | None:
-        return self.grabber.stream.calibration
+        return self.controller.calibration
 
     def check_free(self) -> None:
-        if self.recorder:
-            raise InputError("Stop the recording first: it keeps one camera and one calibration from start to end.")
+        self.controller.check_not_recording()
 
     def set_calibration(self, calibration: Calibration | None) -> None:
-        self.check_free()
-        self.grabber.info.check(calibration)
-        self.grabber.stream.calibration = calibration
+        self.controller.set_calibration(calibration)
         self._feed.recalibrate(calibration)
 
     def set_average(self, count: int) -> None:
@@ -95,12 +83,9 @@ class CameraBar(SourceBar):
         self._feed.hold((moment.following or moment.raw) if moment else None)
         self.pause.setChecked(bool(moment))
 
-    def _ask(self, request: Callable[[Source], None]) -> None:
-        self._request = self.grabber.ask(request)
-
     def _start_metering(self) -> None:
         try:
-            self._meter = Meter(self.grabber.info)
+            self._metering = self.controller.meter()
         except PolarcamError as error:
             self.failed.emit(str(error))
 
@@ -110,27 +95,20 @@ class CameraBar(SourceBar):
             self._preferences.set("recordings", chosen)
 
     def _toggle_recording(self) -> None:
-        if self.recorder:
-            self.recorder.stop()
+        if recorder := self.controller.recorder:
+            recorder.stop()
             return
-        if self.grabber.failure:
-            self.failed.emit("Nothing is being recorded. Press Record again once the camera is back.")
-            return
-        stem, info, lost = time.strftime("polarcam-%Y%m%d-%H%M%S"), self.grabber.info, self.grabber.stream.lost
+        stem = time.strftime("polarcam-%Y%m%d-%H%M%S")
         names = (self._folder / f"{stem}{f'-{number}' if number else ''}.mcap" for number in range(1000))
         try:
-            path = next(name for name in names if not name.exists())
-            self.recorder = Recorder(path, info, Extent(), camera_lost=lost, calibration=self.calibration)
+            self.controller.start_recording(next(name for name in names if not name.exists()), Extent())
         except (PolarcamError, OSError) as error:
             self.failed.emit(sentence(error))
-        self.listen(self._tap)
         self.refresh()
 
-    def _finish_recording(self, recorder: Recorder) -> None:
-        recorder.close()
-        self.recorder = None
-        self.listen(self._tap)
-        self._recorder_lost += recorder.losses.recorder
+    def _finish_recording(self) -> None:
+        if not (recorder := self.controller.finish_recording()):
+            return
         if recorder.frames:
             self._preferences.add_recent(recorder.path)
         if recorder.failure or recorder.losses.total:
@@ -139,23 +117,32 @@ class CameraBar(SourceBar):
         else:
             self.said.emit(f"Saved {recorder.account()} To replay it, use File > Open recent.")
 
+    def _is_pending(self, request: Future[None]) -> bool:
+        """Reports the request's failure, once it is done."""
+        if not request.done():
+            return True
+        if error := request.exception():
+            self.failed.emit(sentence(error))
+        return False
+
     def refresh(self) -> None:
-        info, newest = self.grabber.info, self.grabber.newest
-        if self.recorder and self.recorder.finished.is_set():
-            self._finish_recording(self.recorder)
-        self.record.setText("Stop &recording" if self.recorder else "&Record")
+        if self.controller.recorder and self.controller.recorder.finished.is_set():
+            self._finish_recording()
+        recorder = self.controller.recorder
+        self.record.setText("Stop &recording" if recorder else "&Record")
         behind = " The recorder is behind, so the picture is slowed." * self._viewer.yielding
-        self._account.setText(f"  ● {self.recorder.account()}{behind}" if self.recorder else f"  {self._folder}")
-        style = "background: #c62828; color: white" if self.recorder else ""
+        self._account.setText(f"  ● {recorder.account()}{behind}" if recorder else f"  {self._folder}")
+        style = "background: #c62828; color: white" if recorder else ""
         if style != self._account.styleSheet():
             self._account.setStyleSheet(style)
-        if self._request and self._request.done():
-            if error := self._request.exception():
-                self._meter = None
-                self.failed.emit(str(error))
-            self._request = None
-        if self._request:
-            return
+        if self._metering and not self._is_pending(self._metering):
+            self._metering = None
+        self._requests = list(filter(self._is_pending, self._requests))
+        if not self._requests:
+            self._show_settings()
+
+    def _show_settings(self) -> None:
+        info = self.controller.info
         for box, limits, value in (
             (self.exposure, info.exposure_range_us, info.exposure_us),
             (self.gain, info.gain_range_db, info.gain_db),
@@ -169,23 +156,21 @@ class CameraBar(SourceBar):
                 box.setRange(*limits)
                 box.setValue(value)
                 box.blockSignals(False)
-        if self._meter and not self._meter.done and newest:
-            self._ask(partial(self._meter.step, frame=newest))
 
     def frames_in(self) -> int:
-        return self.grabber.stream.frames
+        return self.controller.frames
 
     def losses(self) -> str:
-        recorder_lost = self._recorder_lost + (self.recorder.losses.recorder if self.recorder else 0)
-        return f"lost: camera {self.grabber.stream.lost}, recorder {recorder_lost}"
+        losses = self.controller.losses
+        return f"lost: camera {losses.camera}, recorder {losses.recorder}"
 
     def notice(self) -> str:
-        info, parts = self.grabber.info, []
+        info, grabber, parts = self.controller.info, self.controller.grabber, []
         if info.driver == "synthetic":
             parts.append(f"{self._fallback_notice}This is the synthetic camera.")
-        if self.grabber.failure:
-            parts.append(f"{self.grabber.failure} Reconnecting…")
-        elif info.trigger != "off" and not self.grabber.newest:
+        if grabber.failure:
+            parts.append(f"{grabber.failure} Reconnecting…")
+        elif info.trigger != "off" and not grabber.newest:
             parts.append(f"Waiting for the {info.trigger} trigger.")
         if self._feed.held:
             parts.append("The picture is paused. Space goes on.")
@@ -196,7 +181,6 @@ class CameraBar(SourceBar):
         return "  ".join(parts).strip()
 
     def shut_down(self) -> None:
-        if recorder := self.recorder:
-            self._finish_recording(recorder)
-        self.grabber.stop()
+        self._finish_recording()
+        self.controller.close()
         self._feed.stop()

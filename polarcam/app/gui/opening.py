@@ -10,14 +10,14 @@ from polarcam.app.gui import dialogs
 from polarcam.app.gui.camera_bar import CameraBar
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import InputError
-from polarcam.pipeline.grabber import Grabber
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.workers import Progress
 from polarcam.polarimetry.frames import RawFrame
 
 if TYPE_CHECKING:
     from polarcam.app.gui.window import MainWindow
 
-Connect = Callable[[], tuple[Grabber, str]]
+Connect = Callable[[], tuple[CaptureController, str]]
 
 
 class Opening:
@@ -60,13 +60,13 @@ class Opening:
         self.open_path(paths[0])
 
     def open_camera(self) -> None:
-        def work(progress: Progress) -> tuple[Grabber, str]:
-            grabber, notice = self._connect()
+        def work(progress: Progress) -> tuple[CaptureController, str]:
+            controller, notice = self._connect()
             with ExitStack() as on_cancel:
-                on_cancel.callback(grabber.stop)
+                on_cancel.callback(controller.close)
                 progress(1, 1)
                 on_cancel.pop_all()
-            return grabber, notice
+            return controller, notice
 
         if isinstance(self._window.bar, CameraBar):
             raise InputError("The camera is already open.")

@@ -31,8 +31,8 @@ from polarcam.app.gui.widgets import text_label
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.display.views import USUAL_VIEWS, VIEWS
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.crops import Moment, reconstruct_once
-from polarcam.pipeline.grabber import Grabber
 from polarcam.pipeline.rates import Rate
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.viewing.drawing import Shown
@@ -171,9 +171,9 @@ class MainWindow(QMainWindow):
         self.setWindowTitle(f"polarcam: {bar.source_name}")
         self.refresh()
 
-    def show_camera(self, grabber: Grabber, notice: str = "") -> None:
-        size = grabber.info.width, grabber.info.height
-        self._show_source(size, partial(CameraBar, grabber, self.viewer, self.preferences, notice))
+    def show_camera(self, controller: CaptureController, notice: str = "") -> None:
+        size = controller.info.width, controller.info.height
+        self._show_source(size, partial(CameraBar, controller, self.viewer, self.preferences, notice))
         self.calibrating.restore()
 
     def show_clip(self, clip: Clip, first: RawFrame) -> None:

@@ -16,8 +16,8 @@ from polarcam.capture.recording.reader import Recording
 from polarcam.capture.recording.writer import RecordingWriter, sync
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
-from polarcam.pipeline.grabber import Grabber
-from polarcam.pipeline.recorder import QUEUE_BYTES, SYNC_PERIOD_S, Extent, Recorder
+from polarcam.pipeline.controller import CaptureController
+from polarcam.pipeline.recorder import QUEUE_BYTES, SYNC_PERIOD_S, Extent
 from polarcam.polarimetry.frames import Layout, Losses, RawFrame
 
 FPS = 75
@@ -56,14 +56,11 @@ def _append_plainly(camera: SyntheticCamera, path: Path, frames: int) -> int:
 
 
 def _record(camera: SyntheticCamera, path: Path, seconds: float, memory_mb: list[float]) -> int:
-    with closing(Recorder(path, camera.info, Extent(seconds=seconds))) as recorder:
-        grabber = Grabber(camera, [recorder])
-        grabber.start()
-        try:
-            while not recorder.finished.wait(seconds / 100):
-                memory_mb.append(psutil.Process().memory_info().rss / 1e6)
-        finally:
-            grabber.stop()
+    with closing(CaptureController(camera)) as controller:
+        recorder = controller.start_recording(path, Extent(seconds=seconds))
+        controller.start()
+        while not recorder.finished.wait(seconds / 100):
+            memory_mb.append(psutil.Process().memory_info().rss / 1e6)
     if recorder.failure:
         recorder.check()
     return recorder.losses.total

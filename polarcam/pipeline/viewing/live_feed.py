@@ -4,8 +4,8 @@ import time
 from dataclasses import replace
 
 from polarcam.calibration.file import Calibration
+from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.crops import Moment
-from polarcam.pipeline.recorder import Recorder
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import Worker, sentence
 from polarcam.polarimetry.averaging import Mean
@@ -18,11 +18,9 @@ LONGEST_YIELD_S = 2.0  # between frames, when that queue is full
 class LiveFeed:
     """A listener for the grabber. A mean is of the frames that there was time to add, and says how many they were."""
 
-    def __init__(self, viewer: Viewer) -> None:
-        self._viewer, self.average = viewer, 1
+    def __init__(self, viewer: Viewer, controller: CaptureController) -> None:
+        self._viewer, self._controller, self.average = viewer, controller, 1
         self.held: RawFrame | None = None
-        self.recorder: Recorder | None = None
-        """While it is behind, few frames are passed on, so that it has the CPU and the interpreter."""
         self._passed_s = 0.0
         self._last: RawFrame | None = None
         self._mean: Mean | None = None
@@ -63,7 +61,7 @@ class LiveFeed:
     def on_frame(self, frame: RawFrame | None, camera_lost: int) -> None:
         if not frame:
             return
-        backlog, now_s = recorder.backlog if (recorder := self.recorder) else 0, time.perf_counter()
+        backlog, now_s = recorder.backlog if (recorder := self._controller.recorder) else 0, time.perf_counter()
         self._viewer.yielding = backlog > BEHIND_FROM
         if self._viewer.yielding and now_s < self._passed_s + backlog * LONGEST_YIELD_S:
             self._viewer.skipped += 1
