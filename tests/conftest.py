@@ -50,15 +50,23 @@ def cli(capsys):
 
 
 @pytest.fixture
-def gpu(monkeypatch, tmp_path):
+def cache_folder(monkeypatch, tmp_path_factory):
+    """An empty cache for the back ends' verdicts and engines."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setattr("polarcam.engines.cache.user_cache_path", lambda _: folder)
+    return folder
+
+
+@pytest.fixture
+def gpu(monkeypatch, cache_folder):
+    """TensorRT and pycuda on a fake GPU. Any misuse or leak fails the test."""
     from fakes.gpu import FakeGpu
 
     fake = FakeGpu()
     monkeypatch.setitem(sys.modules, "tensorrt", fake.tensorrt)
     monkeypatch.setitem(sys.modules, "pycuda.driver", fake.driver)
-    monkeypatch.setattr("polarcam.engines.tensorrt_runner.build_apart", fake.build)
-    monkeypatch.setattr("polarcam.engines.tensorrt_build.user_cache_path", lambda _: tmp_path / "cache")
-    monkeypatch.setattr("polarcam.engines.cuda.load_driver", lambda: fake.library)
+    monkeypatch.setattr("polarcam.engines.tensorrt.build_in_subprocess", fake.build)
+    monkeypatch.setattr("polarcam.engines.cuda.load_cuda_driver", lambda: fake.library)
     yield fake
     assert (fake.depth, fake.memory, fake.library.graphs, fake.library.executables) == (0, {}, {}, {})
 

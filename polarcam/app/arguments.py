@@ -33,7 +33,7 @@ COMMANDS = {
 }
 BENCHMARKS = ("models", "recorder", "seek", "work", "sizes")
 FORMATS = ("png", "npy", "tiff", "mp4", "snapshot", "csv")
-BACKENDS = ("auto", "tensorrt", "torch", "cpu")
+BACKENDS = ("auto", "tensorrt", "torch", "webgpu", "cpu")
 DENOISERS = ("guided", "gaussian", "pca", "bm3d", "none")
 
 

@@ -2,47 +2,51 @@
 
 import ctypes
 import importlib
-import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from polarcam.core.errors import BackendError
-from polarcam.polarimetry.stokes import Floats
+from polarcam.engines.devices import load_cuda_driver
 
 CAPTURE_THIS_THREAD_ONLY = 1
 # Otherwise any use of the default stream, by any thread, fails during a capture and spoils it.
 NON_BLOCKING = 1
 
 
-def load_driver() -> Any:
-    """Raises OSError where there is none."""
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-
-
 @dataclass(eq=False)
 class DeviceTensor:
+    """A contiguous array in the GPU's memory."""
+
     memory: Any
     shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    last_use: Any = None
+    """For an uploaded tensor, the event after which its memory may take another upload."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.itemsize * prod(self.shape)
 
 
 @dataclass(eq=False)
-class _Staging:
-    """Page-locked memory, and the event that ends its last copy."""
+class _Transfer:
+    """Page-locked memory, the device memory that an upload copies it to, and the event that ends their last use."""
 
-    array: NDArray[Any]
-    copied: Any
+    host: NDArray[np.uint8]
+    memory: Any
+    last_use: Any
 
 
 class Device:
-    """Work is ordered on `stream`. Downloads run beside it on a stream of their own."""
+    """Graphs run on `stream`. Uploads and downloads have a stream each, so that frames overlap."""
 
     def __init__(self) -> None:
         self._cuda = importlib.import_module("pycuda.driver")
@@ -52,13 +56,13 @@ class Device:
             self._context = device.retain_primary_context()
         except self._cuda.Error as error:
             raise BackendError(f"No NVIDIA GPU answers ({error}). Check the driver with nvidia-smi.") from error
-        self.name, self._driver = device.name(), load_driver()
-        self._allocations: list[Any] = []
+        self.name, self._driver = device.name(), load_cuda_driver()
+        self._allocations: set[Any] = set()
         self._spare: defaultdict[int, list[Any]] = defaultdict(list)
-        self._pinned: defaultdict[object, list[tuple[NDArray[Any], Any]]] = defaultdict(list)
+        self._spare_transfers: defaultdict[tuple[int, bool], list[_Transfer]] = defaultdict(list)
         self._graphs: list[ctypes.c_void_p] = []
         with self.current():
-            self.stream, self._downloads = self._cuda.Stream(NON_BLOCKING), self._cuda.Stream(NON_BLOCKING)
+            self._uploads, self.stream, self._downloads = (self._cuda.Stream(NON_BLOCKING) for _ in range(3))
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -71,49 +75,63 @@ class Device:
         finally:
             self._cuda.Context.pop()
 
-    def tensor(self, shape: tuple[int, ...], itemsize: int = 4) -> DeviceTensor:
-        """Dropped tensors are reused at once. A download holds its tensor for as long as its result is wanted."""
-        spare = self._spare[itemsize * prod(shape)]
-        if not spare:
-            self._allocations.append(self._cuda.mem_alloc(itemsize * prod(shape)))
-            spare.append(self._allocations[-1])
-        tensor = DeviceTensor(spare.pop(), shape)
+    def _allocate(self, size: int) -> Any:
+        self._allocations.add(memory := self._cuda.mem_alloc(size))
+        return memory
+
+    def tensor(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceTensor:
+        """For work on `stream`, whose order makes it safe to reuse a dropped tensor's memory at once."""
+        size = dtype.itemsize * prod(shape)
+        spare = self._spare[size]
+        tensor = DeviceTensor(spare.pop() if spare else self._allocate(size), shape, dtype)
         weakref.finalize(tensor, spare.append, tensor.memory)
         return tensor
 
-    def _staging(self, shape: tuple[int, ...], dtype: DTypeLike) -> _Staging:
-        spare = self._pinned[shape, np.dtype(dtype)]
-        idle = next((index for index, (_, copied) in enumerate(spare) if copied.query()), None)
-        parts = (self._cuda.pagelocked_empty(shape, dtype), self._cuda.Event()) if idle is None else spare.pop(idle)
-        staging = _Staging(*parts)
-        weakref.finalize(staging, spare.append, parts)
-        return staging
+    def _transfer(self, size: int, *, upload: bool) -> tuple[_Transfer, Callable[[_Transfer], None]]:
+        """Buffers that no stream still uses, and the call that gives them back."""
+        spare = self._spare_transfers[size, upload]
+        idle = next((index for index, transfer in enumerate(spare) if transfer.last_use.query()), None)
+        if idle is not None:
+            return spare.pop(idle), spare.append
+        host, memory = self._cuda.pagelocked_empty(size, np.uint8), self._allocate(size) if upload else None
+        return _Transfer(host, memory, self._cuda.Event()), spare.append
 
     def upload(self, array: NDArray[Any]) -> DeviceTensor:
         with self.current():
-            staging, tensor = self._staging(array.shape, array.dtype), self.tensor(array.shape, array.itemsize)
-            staging.array[...] = array
-            self._cuda.memcpy_htod_async(tensor.memory, staging.array, self.stream)
-            staging.copied.record(self.stream)
-            return tensor
+            transfer, give_back = self._transfer(array.nbytes, upload=True)
+            transfer.host.view(array.dtype).reshape(array.shape)[...] = array
+            self._cuda.memcpy_htod_async(transfer.memory, transfer.host, self._uploads)
+            transfer.last_use.record(self._uploads)
+            self.stream.wait_for_event(transfer.last_use)
+        tensor = DeviceTensor(transfer.memory, array.shape, array.dtype, transfer.last_use)
+        weakref.finalize(tensor, give_back, transfer)
+        return tensor
 
-    def download(self, tensor: DeviceTensor) -> Callable[[], Floats]:
+    def mark_used(self, tensors: Iterable[DeviceTensor]) -> None:
+        """Keeps later uploads out of these tensors' memory until `stream` has done what is queued now."""
+        for tensor in tensors:
+            if tensor.last_use is not None:
+                tensor.last_use.record(self.stream)
+
+    def download(self, tensor: DeviceTensor) -> Callable[[], NDArray[Any]]:
         with self.current():
-            staging = self._staging(tensor.shape, np.float32)
-            staging.copied.record(self.stream)
-            self._downloads.wait_for_event(staging.copied)
-            self._cuda.memcpy_dtoh_async(staging.array, tensor.memory, self._downloads)
-            staging.copied.record(self._downloads)
+            transfer, give_back = self._transfer(tensor.nbytes, upload=False)
+            transfer.last_use.record(self.stream)
+            self._downloads.wait_for_event(transfer.last_use)
+            self._cuda.memcpy_dtoh_async(transfer.host, tensor.memory, self._downloads)
+            transfer.last_use.record(self._downloads)
 
-        def result() -> Floats:
+        def result() -> NDArray[Any]:
+            """Holds `tensor`, whose memory is therefore not reused while the result is wanted."""
             with self.current():
-                staging.copied.synchronize()
-            return np.array(staging.array).reshape(tensor.shape)
+                transfer.last_use.synchronize()
+            return np.array(transfer.host).view(tensor.dtype).reshape(tensor.shape)
 
+        weakref.finalize(result, give_back, transfer)
         return result
 
     def copy(self, source: DeviceTensor, target: DeviceTensor) -> DeviceTensor:
-        self._cuda.memcpy_dtod_async(target.memory, source.memory, 4 * prod(source.shape), self.stream)
+        self._cuda.memcpy_dtod_async(target.memory, source.memory, source.nbytes, self.stream)
         return target
 
     def _call(self, function: str, *arguments: Any) -> None:
@@ -134,17 +152,26 @@ class Device:
         self._call("cuGraphDestroy", graph)
         return lambda: self._call("cuGraphLaunch", executable, stream)
 
-    def finish(self) -> None:
+    def release_unused(self) -> None:
+        """Waits for all work, then frees every CUDA graph and the memory that no tensor holds."""
+        for stream in (self._uploads, self.stream, self._downloads):
+            stream.synchronize()
+        while self._graphs:
+            self._call("cuGraphExecDestroy", self._graphs.pop())
+        unused = {memory for spare in self._spare.values() for memory in spare}
+        unused |= {transfer.memory for spare in self._spare_transfers.values() for transfer in spare}
+        for spare in (*self._spare.values(), *self._spare_transfers.values()):
+            spare.clear()
+        for memory in unused & self._allocations:
+            memory.free()
+        self._allocations -= unused
+
+    def synchronize(self) -> None:
         self.stream.synchronize()
-        self._downloads.synchronize()
 
     def close(self) -> None:
         with self.current():
-            self.finish()
-            while self._graphs:
-                self._call("cuGraphExecDestroy", self._graphs.pop())
-            self._pinned.clear()
+            self.release_unused()
             while self._allocations:
                 self._allocations.pop().free()
-            del self.stream, self._downloads
-        del self._context
+            del self._uploads, self.stream, self._downloads

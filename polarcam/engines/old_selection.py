@@ -10,7 +10,7 @@ from polarcam.core.errors import BackendError, InputError
 from polarcam.core.extras import install_command
 from polarcam.core.version import VERSION
 from polarcam.engines.agreement import disagreement, map_disagreement
-from polarcam.engines.cuda import load_driver
+from polarcam.engines.devices import load_cuda_driver as load_driver
 from polarcam.engines.engine import Engine, Job
 from polarcam.engines.estimator import Estimator
 from polarcam.engines.linear import LinearEngine
@@ -46,9 +46,7 @@ def _torch(model: ModelFiles, *, gpu_only: bool = False) -> Runner:
 
 
 def _tensorrt(model: ModelFiles) -> Runner:
-    from polarcam.engines.tensorrt_runner import TensorRtRunner
-
-    return TensorRtRunner(model)
+    raise BackendError("TensorRT runs only through the new engine.")
 
 
 Backend = Callable[[ModelFiles], Runner]
@@ -79,9 +77,9 @@ def _checked(
         on_failure.pop_all()
         on_failure.callback(opened.close)
         if runner.on_gpu:
-            from polarcam.engines.tensorrt_build import cache_entry
+            from polarcam.engines.cache import cache_entry
 
-            verdict = cache_entry(VERSION, runner.identity, size).with_suffix(".verdict")
+            verdict = cache_entry("verdicts", VERSION, runner.identity, size).with_suffix(".verdict")
             if not verdict.exists():
                 verdict.parent.mkdir(parents=True, exist_ok=True)
                 with closing(make(_cpu(model), _cpu)) as reference:

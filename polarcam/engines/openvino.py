@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.errors import BackendError, InputError
-from polarcam.engines.runtime import Graph, Shapes, Tensors, shapes_of
+from polarcam.engines.runtime import MAX_COMPILED_GRAPHS, Graph, Shapes, Tensors, shapes_of
 
-MAX_COMPILED_GRAPHS = 32
 # A compiled graph holds its intermediate tensors, so only those for small inputs outlive their runtime.
 MAX_SHARED_INPUT_VALUES = 100_000
 
@@ -85,7 +84,7 @@ class _Request:
 
     def __call__(self, inputs: Tensors) -> list[NDArray[Any]]:
         # The request keeps bare pointers, so it holds no array alive between calls. All are set anew each time.
-        arrays = [np.require(inputs[name], requirements="CWA") for name in self._inputs]
+        arrays = [np.require(inputs[name], requirements=["C", "W", "A"]) for name in self._inputs]
         outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
         for index, array in enumerate(arrays):
             self._request.set_input_tensor(index, self._tensor(array, shared_memory=True))

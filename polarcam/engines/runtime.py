@@ -7,6 +7,11 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+BACKENDS = ("tensorrt", "torch", "webgpu", "cpu")
+MAX_COMPILED_GRAPHS = 32
+"""How many pairs of a graph and its input shapes a runtime keeps compiled."""
+MAX_REPLAYED_BYTES = 64_000_000
+
 Tensor = Any
 """A back end's own float32 or uint8 tensor. All that its users may read is `.shape`, and they never change it."""
 Tensors = Mapping[str, Tensor]
@@ -53,3 +58,12 @@ class Runtime(Protocol):
         """Starts the copy to the host. Calling the result waits for it. On a CPU the array is the tensor itself."""
 
     def close(self) -> None: ...
+
+
+def worth_replaying(tensor_bytes: int) -> bool:
+    """Whether a graph whose inputs and outputs have this size in all should run as a CUDA graph.
+
+    A replay is one launch in place of one for each operator, but its inputs and outputs are copied. With large
+    tensors the copies cost more, and the kernels are long enough to hide their launches anyway.
+    """
+    return tensor_bytes <= MAX_REPLAYED_BYTES

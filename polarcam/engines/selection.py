@@ -1,20 +1,30 @@
 """Chooses a back end, and checks a GPU against the CPU before it is used. Each is imported only when it is tried."""
 
+import importlib.util
 import logging
+import timeit
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from typing import Protocol, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 from polarcam.core.errors import BackendError, InputError
-from polarcam.engines.cuda import load_driver
+from polarcam.core.extras import install_command
+from polarcam.core.version import VERSION
+from polarcam.engines.cache import cache_entry, write_entry
+from polarcam.engines.devices import has_nvidia_driver as has_nvidia_driver
+from polarcam.engines.devices import may_have_webgpu
 from polarcam.engines.old_selection import open_engine as open_engine
 from polarcam.engines.old_selection import open_estimator as open_estimator
 from polarcam.engines.openvino import CpuRuntime
-from polarcam.engines.runtime import Runtime
+from polarcam.engines.runtime import BACKENDS, Runtime
 
 log = logging.getLogger(__name__)
 
-BACKENDS = ("tensorrt", "torch", "cpu")
+PASSED = "passed"
+TIMED_RUNS = 4  # the fastest counts, so the first may compile
 
 
 class Closable(Protocol):
@@ -24,30 +34,127 @@ class Closable(Protocol):
 Built = TypeVar("Built", bound=Closable)
 
 
-def has_nvidia_driver() -> bool:
-    """Spares machines with no GPU the seconds that importing the NVIDIA back ends takes."""
-    try:
-        load_driver()
-    except OSError:
-        return False
-    return True
-
-
 def check_backend(backend: str) -> None:
     """Raises InputError unless this is a value of `--backend`."""
     if backend != "auto" and backend not in BACKENDS:
         raise InputError(f"'{backend}' is not a back end. Use auto, {', '.join(BACKENDS)}.")
 
 
-def open_runtime(backend: str) -> Runtime:
-    """Opens one of `BACKENDS`, with no parity check."""
-    if backend == "torch":
-        from polarcam.engines.pytorch import TorchRuntime
-
-        return TorchRuntime()
+def _import_and_open(backend: str, gpu_only: bool) -> Runtime:
     if backend == "tensorrt":
-        raise BackendError("TensorRT is not usable.")
+        from polarcam.engines.tensorrt import TensorRtRuntime
+
+        return TensorRtRuntime()
+    if backend == "torch":
+        from polarcam.engines.pytorch import CudaRuntime, TorchRuntime, has_cuda
+
+        if gpu_only and not has_cuda():
+            raise BackendError("This build of PyTorch sees no GPU. Install one for CUDA, as pytorch.org describes.")
+        return CudaRuntime() if has_cuda() else TorchRuntime()
+    if backend == "webgpu":
+        from polarcam.engines.webgpu import WebGpuRuntime
+
+        runtime = WebGpuRuntime()
+        if gpu_only and runtime.is_software:
+            raise BackendError("WebGPU finds only a software renderer. Install the GPU's driver.")
+        return runtime
     return CpuRuntime()
+
+
+def installation_advice(backend: str) -> str:
+    """The sentence that tells how to get a back end's packages."""
+    if backend == "webgpu":
+        return "It needs Python 3.11 or newer, and the packages onnx, onnxruntime and onnxruntime-ep-webgpu."
+    return f"Install it with: {install_command('gpu' if backend == 'tensorrt' else 'torch')}"
+
+
+def open_runtime(backend: str, *, gpu_only: bool = False) -> Runtime:
+    """Opens one of `BACKENDS`, with no parity check. Every failure to load it is a BackendError."""
+    try:
+        return _import_and_open(backend, gpu_only)
+    except BackendError:
+        raise
+    except Exception as error:  # a broken installation of a native library can raise anything
+        reason = f"{type(error).__name__}: {error}"
+        raise BackendError(
+            f"The {backend} back end does not load ({reason}). {installation_advice(backend)}"
+        ) from error
+
+
+def reference_runtime(*, allow_bfloat16: bool = False) -> Runtime:
+    """The CPU that a GPU is compared with: OpenVINO, or PyTorch on a machine without it."""
+    if importlib.util.find_spec("openvino"):
+        return CpuRuntime(allow_bfloat16=allow_bfloat16)
+    from polarcam.engines.pytorch import TorchRuntime
+
+    return TorchRuntime()
+
+
+def _cached_verdict(entry: Path, find_fault: Callable[[], str | None]) -> str | None:
+    """What `find_fault` said when it was first asked."""
+    if entry.is_file():
+        verdict = entry.read_text("utf-8", "replace")
+    else:
+        verdict = find_fault() or PASSED
+        try:
+            write_entry(entry, verdict.encode())
+        except OSError as error:
+            _warn_once(f"{entry.parent} cannot be written ({error.strerror}), so the GPU is checked at every start.")
+    return None if verdict == PASSED else verdict
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+@dataclass(frozen=True)
+class _Trial(Generic[Built]):
+    """`open_on_backend`'s arguments, and the checks that use them."""
+
+    build: Callable[[Runtime], Built]
+    check: Callable[[Built, Built], str | None]
+    workload: Callable[[Built], object]
+    key: Sequence[object]
+
+    def _build(self, runtime: Runtime) -> Built:
+        try:
+            return self.build(runtime)
+        except BaseException:
+            runtime.close()
+            raise
+
+    def _difference(self, built: Built) -> str | None:
+        with closing(self._build(reference_runtime())) as reference:
+            return self.check(built, reference)
+
+    def _slowness(self, built: Built) -> str | None:
+        with closing(self._build(reference_runtime(allow_bfloat16=True))) as reference:
+            cpu_s = min(timeit.repeat(lambda: self.workload(reference), repeat=TIMED_RUNS, number=1))
+        gpu_s = min(timeit.repeat(lambda: self.workload(built), repeat=TIMED_RUNS, number=1))
+        return None if gpu_s < cpu_s else f"{1000 * gpu_s:.0f} ms a frame against {1000 * cpu_s:.0f} ms"
+
+    def open(self, runtime: Runtime, *, must_beat_cpu: bool = False) -> Built:
+        built = self._build(runtime)
+        if not runtime.on_gpu:
+            return built
+        with ExitStack() as on_failure:
+            on_failure.callback(built.close)
+            entry = cache_entry("verdicts", VERSION, runtime.name, runtime.identity, *self.key)
+            if difference := _cached_verdict(entry.with_suffix(".parity"), lambda: self._difference(built)):
+                raise BackendError(
+                    f"The result of {runtime.name} differs from the CPU's by {difference}, so it is not used. "
+                    f"Choose another --backend, or delete {entry.parent} to try again."
+                )
+            if must_beat_cpu and (times := _cached_verdict(entry.with_suffix(".speed"), lambda: self._slowness(built))):
+                raise BackendError(f"{runtime.name} is slower than the CPU here, at {times}.")
+            on_failure.pop_all()
+        return built
+
+
+def gpu_backends() -> list[str]:
+    """The back ends that `auto` tries before the CPU, in order. On a Linux machine with no GPU there are none."""
+    return ["tensorrt", "torch"] * has_nvidia_driver() + ["webgpu"] * may_have_webgpu()
 
 
 def open_on_backend(
@@ -70,8 +177,15 @@ def open_on_backend(
             in which a `Path` stands for the contents of that file.
     """
     check_backend(backend)
-    with ExitStack() as on_failure:
-        runtime = on_failure.enter_context(closing(open_runtime("cpu" if backend == "auto" else backend)))
-        built = build(runtime)
-        on_failure.pop_all()
-    return built
+    trial = _Trial(build, check, workload, key)
+    if backend != "auto":
+        return trial.open(open_runtime(backend))
+    for name in gpu_backends():
+        try:
+            # An integrated GPU can be slower than the CPU beside it.
+            return trial.open(open_runtime(name, gpu_only=True), must_beat_cpu=name == "webgpu")
+        except InputError:
+            raise
+        except Exception as error:  # whatever a GPU's libraries raise, the CPU still works
+            _warn_once(f"Skipping the {name} back end. {error}")
+    return trial.open(CpuRuntime())

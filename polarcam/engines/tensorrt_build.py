@@ -1,30 +1,33 @@
 """Builds TensorRT engines for fixed input shapes, and keeps them in the user's cache."""
 
-import hashlib
 import importlib
-import json
 import logging
-import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
+import msgspec
 from tqdm import tqdm
 
 from polarcam.core.errors import BackendError
-from polarcam.models.files import KERNEL_INPUTS
+from polarcam.engines.cache import write_entry
+from polarcam.engines.runtime import Shapes
 
 log = logging.getLogger(__name__)
 
-Shapes = Mapping[str, Sequence[int]]
 
+@dataclass(frozen=True)
+class BuildRequest:
+    """An engine to build. The strings are paths: of the ONNX file, the engine to write, and the timing cache."""
 
-def cache_entry(*key: object) -> Path:
-    return user_cache_path("polarcam") / "tensorrt" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    graph: str
+    outputs: tuple[str, ...]
+    shapes: Shapes
+    plan: str
+    timings: str
 
 
 @cache
@@ -39,10 +42,10 @@ def shared_logger(trt: Any) -> Any:
     return Logger()
 
 
-def load_plugins(trt: Any, logger: Any, graphs: Sequence[Path]) -> None:
-    """Splatting adds through TensorRT's scatter plugin, which must be there both to parse and to load an engine."""
-    if any(graph.stem == "splat" for graph in graphs) and not trt.init_libnvinfer_plugins(logger, ""):
-        raise BackendError("TensorRT could not load its plugins, which splatting needs. Use --backend torch or cpu.")
+def load_plugins(trt: Any, model: bytes) -> None:
+    """ScatterElements adds through a plugin, which must be there both to parse a model and to load its engine."""
+    if b"ScatterElements" in model and not trt.init_libnvinfer_plugins(shared_logger(trt), ""):
+        raise BackendError("TensorRT could not load its plugins, which this model needs. Use --backend torch or cpu.")
 
 
 def _progress_monitor(trt: Any, bar: Any) -> Any:
@@ -60,46 +63,58 @@ def _progress_monitor(trt: Any, bar: Any) -> Any:
     return Monitor()
 
 
-def build(trt: Any, graph: Path, shapes: Shapes) -> bytes:
+def _attach_timings(config: Any, path: Path) -> Any:
+    """With the kernel timings of earlier builds, the builder times only the layers that are new to it."""
+    for stored in (path.read_bytes() if path.is_file() else b"", b""):  # a damaged or foreign cache starts afresh
+        timings = config.create_timing_cache(stored)
+        if timings is not None and config.set_timing_cache(timings, False):
+            return timings
+    return None
+
+
+def build(trt: Any, request: BuildRequest) -> None:
     """Works with TensorRT 10, 11 and RTX: the network is strongly typed, so precision comes from the file."""
-    logger = shared_logger(trt)
-    load_plugins(trt, logger, [graph])
+    logger, graph = shared_logger(trt), Path(request.graph)
+    load_plugins(trt, model := graph.read_bytes())
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
-    if not parser.parse(graph.read_bytes()):
+    if not parser.parse(model):
         raise BackendError(f"TensorRT cannot read {graph}: {parser.get_error(0).desc()}")
     for output in [network.get_output(index) for index in range(network.num_outputs)]:
-        if output.name in KERNEL_INPUTS:
+        if output.name not in request.outputs:
             network.unmark_output(output)
 
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
-    config.clear_flag(trt.BuilderFlag.TF32)  # it would round the base estimate to 10 bits
-    for name, shape in shapes.items():
-        profile.set_shape(name, shape, shape, shape)
+    config.clear_flag(trt.BuilderFlag.TF32)  # it would round what is meant to be float32 to 10 bits
+    inputs = {network.get_input(index).name for index in range(network.num_inputs)}
+    for name, shape in request.shapes:
+        if name in inputs:
+            profile.set_shape(name, shape, shape, shape)
     config.add_optimization_profile(profile)
+    timings = _attach_timings(config, Path(request.timings))
     with tqdm(desc=f"Building the TensorRT engine for {graph.stem}", unit=" steps", disable=not sys.stderr) as bar:
         config.progress_monitor = monitor = _progress_monitor(trt, bar)
         plan = builder.build_serialized_network(network, config)
         del monitor  # had to outlive the build
     if plan is None:
         raise BackendError(f"TensorRT could not build {graph}. Its log above gives the cause.")
-    return bytes(plan)
+    write_entry(Path(request.plan), bytes(plan))
+    if timings is not None:
+        write_entry(Path(request.timings), bytes(timings.serialize()))
 
 
-def build_apart(module: str, graph: Path, shapes: Shapes, plan: Path) -> None:
-    """In a process of its own, because a builder that crashes must not take a recording with it."""
-    plan.parent.mkdir(parents=True, exist_ok=True)
-    status = subprocess.run([sys.executable, "-m", __name__, module, graph, json.dumps(shapes), plan], check=False)
-    if status.returncode:
-        raise BackendError(f"Building the TensorRT engine for {graph.stem} ended with status {status.returncode}.")
+def build_in_subprocess(module: str, *requests: BuildRequest) -> None:
+    """Builds with the TensorRT package of this name. A builder that crashes must not take a recording with it."""
+    command = [sys.executable, "-m", __name__, module]
+    if status := subprocess.run(command, input=msgspec.json.encode(requests), check=False).returncode:
+        names = ", ".join(Path(request.graph).stem for request in requests)
+        raise BackendError(f"Building the TensorRT engine for {names} ended with status {status}.")
 
 
 if __name__ == "__main__":
-    module_name, graph_path, shapes_json, plan_path = sys.argv[1:]
-    partial = Path(f"{plan_path}.{os.getpid()}")
     try:
-        partial.write_bytes(build(importlib.import_module(module_name), Path(graph_path), json.loads(shapes_json)))
-    except BackendError as error:
+        for each in msgspec.json.decode(sys.stdin.buffer.read(), type=list[BuildRequest]):
+            build(importlib.import_module(sys.argv[1]), each)
+    except (BackendError, OSError) as error:
         sys.exit(str(error))
-    partial.replace(plan_path)

@@ -7,12 +7,15 @@ result.
 import json
 import threading
 from functools import cache
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from polarcam.engines.cpu.operations import openvino
-from polarcam.models.files import KERNEL_INPUTS
+from polarcam.engines.cache import write_entry
+from polarcam.engines.openvino import load_openvino
+
+openvino = load_openvino()
 
 
 class CudaError(Exception):
@@ -24,11 +27,11 @@ class Pinned(np.ndarray):
 
 
 @cache
-def _read(path, shapes):
+def _read(plan):
+    path, outputs, shapes = json.loads(plan)
     graph = openvino.Core().read_model(path)
-    results = [port.get_node() for port in graph.outputs if port.get_any_name() not in KERNEL_INPUTS]
-    graph = openvino.Model(results, graph.get_parameters())
-    graph.reshape(json.loads(shapes))
+    graph = openvino.Model([graph.output(name).get_node() for name in outputs], graph.get_parameters())
+    graph.reshape({port.get_any_name(): dict(shapes)[port.get_any_name()] for port in graph.inputs})
     return graph
 
 
@@ -83,11 +86,13 @@ class Stream:
 
 
 class Event:
+    stream = None
+
     def record(self, stream):
         self.stream, self.mark = stream, stream.done + len(stream.queued)
 
     def query(self):
-        return self.stream.done >= self.mark
+        return self.stream is None or self.stream.done >= self.mark
 
     def synchronize(self):
         self.stream.run_to(self.mark)
@@ -197,7 +202,7 @@ class FakeGpu:
         )
         logger = type("ILogger", (), {"ERROR": 1})
         self.tensorrt = ModuleType("tensorrt")
-        vars(self.tensorrt).update(__version__="11.4", ILogger=logger, Runtime=self._runtime)
+        vars(self.tensorrt).update(__version__="11.4", ILogger=logger, nptype=lambda kind: kind, Runtime=self._runtime)
         self.has_plugins, self.tensorrt.init_libnvinfer_plugins = False, self._load_plugins
         self.driver_is_old, self._logger = False, None
 
@@ -238,22 +243,21 @@ class FakeGpu:
         log.append(host)
         stream.put(lambda: np.copyto(octets(target), octets(source)))
 
-    def build(self, module, graph, shapes, plan):
-        self.builds.append(graph.stem)
-        plan.parent.mkdir(parents=True, exist_ok=True)
-        plan.write_text(json.dumps([str(graph), shapes]))
+    def build(self, module, request):
+        self.builds.append(Path(request.graph).stem)
+        write_entry(Path(request.plan), json.dumps([request.graph, request.outputs, request.shapes]).encode())
 
     def _deserialize(self, plan):
         self.require_context()
         if not plan.startswith(b"["):
             return None
-        path, shapes = json.loads(plan)
-        if path.endswith("splat.onnx") and not self.has_plugins:
+        graph = _read(plan)
+        if not self.has_plugins and any(node.get_type_name() == "ScatterElementsUpdate" for node in graph.get_ops()):
             return None
-        graph = _read(path, json.dumps(shapes))
         names = [port.get_any_name() for port in (*graph.inputs, *graph.outputs)]
         return SimpleNamespace(
             num_io_tensors=len(names),
             get_tensor_name=names.__getitem__,
+            get_tensor_dtype=lambda name: graph.output(name).get_element_type().to_dtype(),
             create_execution_context=lambda: Execution(self, graph),
         )
