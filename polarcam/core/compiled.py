@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+Scalar = Any
+"""A float32 within a kernel. A Python float there would make all arithmetic with it double."""
 
 
 def compiled(kernel: Kernel) -> Kernel:

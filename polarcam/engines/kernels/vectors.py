@@ -113,6 +113,18 @@ def largest(_: Any, values: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def total(_: Any, values: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), FLOATS])
+        function = get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
+        return builder.call(function, [ir.FloatType()(0), *arguments], fastmath=["reassoc", "nsz"])
+
+    return types.float32(VECTOR), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def root(_: Any, values: Any) -> Any:
     return VECTOR(VECTOR), _calling("sqrt", FLOATS)
 

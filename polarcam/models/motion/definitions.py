@@ -1,0 +1,289 @@
+"""Interpolation's graphs without weights, in PyTorch.
+
+A field says how to make one frame. Each cell reads both captured frames along one or more straight paths:
+
+    paths    (rows, columns, path, 3): x and y velocity in sensor pixels per frame, and the turn of (S1, S2), which is
+             twice that of the AoP, in radians per frame
+    weights  (rows, columns, path, frame, block row, block column): they sum to 1 over paths and frames
+
+One velocity serves a whole cell: in the blend of the two frames, the errors of position that this makes cancel.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from polarcam.engines.definition import Example, GraphModule
+from polarcam.models.motion import rules
+from polarcam.models.motion.flow import OpticalFlow, Smoothing, positions, replicate_pad, size_of
+from polarcam.models.motion.rules import CELL
+from polarcam.polarimetry.mosaic import TILE
+
+Arrays = dict[str, NDArray[Any]]
+
+TIME = Example((1,))
+
+
+def image_input(channels: int, pixel_px: int) -> Example:
+    """Planes whose pixels span this many of the example's 88 x 104 sensor pixels."""
+    return Example((1, channels, -(-88 // pixel_px), -(-104 // pixel_px)), (2, 3))
+
+
+def _field_inputs(cell_px: int) -> dict[str, Example]:
+    cells = image_input(1, cell_px).shape[2:]
+    return {"paths": Example((*cells, 2, 3), (0, 1, 2)), "weights": Example((*cells, 2, 2, 4, 4), (0, 1, 2, 4, 5))}
+
+
+def _sample_field(inputs: Arrays) -> Arrays:
+    """Makes random fractions into fast motion with turns, and with paths that are not followed."""
+    paths, weights = inputs["paths"], inputs["weights"]
+    weights[::2, :, 1, 0] = 0
+    paths = (paths - 0.5) * np.array([40, 40, 1], np.float32)
+    return inputs | {"paths": paths, "weights": weights / weights.sum(axis=(2, 3), keepdims=True)}
+
+
+class Guide(GraphModule):
+    """What motion is found from. `levels` are the mosaic's black and white.
+
+    Gives the square root of luma at half and at a quarter of the sensor's size, and each tile's `TILE_SUMS`.
+    """
+
+    inputs = {"mosaic": image_input(1, 1), "levels": Example((2,))}  # noqa: RUF012
+    outputs = ("luma", "coarse_luma", "sums")
+    taps: Tensor
+    tile_sums: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.halve = Smoothing(rules.PYRAMID_TAPS, stride=2)
+        self.register_buffer("taps", torch.tensor(np.outer(rules.LUMA_TAPS, rules.LUMA_TAPS), dtype=torch.float32))
+        self.register_buffer("tile_sums", torch.tensor(rules.TILE_SUMS[:, None]))
+
+    def forward(self, mosaic: Tensor, levels: Tensor) -> tuple[Tensor, ...]:
+        black, white = levels.unbind()
+        light = (mosaic - black) / (white - black)
+        # Reflection keeps the order of the colours.
+        blocks = functional.pad(functional.avg_pool2d(light, 2), (2, 2, 2, 2), mode="reflect")
+        luma = (functional.conv2d(blocks, self.taps[None, None]).relu() + rules.LUMA_OFFSET).sqrt()
+        return luma, self.halve(luma), functional.conv2d(light, self.tile_sums, stride=TILE)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        return super().sample_inputs(random) | {"levels": np.array([0.1, 0.9], np.float32)}
+
+
+class Stillness(GraphModule):
+    """For each cell of `cell_px` sensor pixels: 1 where two frames' tile sums differ by noise alone, else down to 0."""
+
+    inputs = {"first": image_input(4, TILE), "second": image_input(4, TILE)}  # noqa: RUF012
+    outputs = ("still",)
+
+    def __init__(self, cell_px: int) -> None:
+        super().__init__()
+        self._tiles, self.smooth = cell_px // TILE, Smoothing(rules.STILLNESS_TAPS[cell_px], channels=2)
+
+    def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor]:
+        squares = functional.pad((second - first).square(), (0, self._tiles - 1, 0, self._tiles - 1))
+        powers = functional.avg_pool2d(squares, self._tiles)
+        signal, noise = self.smooth(torch.cat([powers[:, :3].mean(dim=1, keepdim=True), powers[:, 3:]], dim=1)).unbind(
+            1
+        )
+        return (rules.stillness(signal, noise)[:, None],)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        inputs = super().sample_inputs(random)
+        inputs["second"][:, :3] += np.linspace(0, 1, inputs["second"].shape[3], dtype=np.float32)
+        return inputs
+
+
+class Flow(GraphModule):
+    """`OpticalFlow` on cells of `cell_px` sensor pixels."""
+
+    outputs = ("velocity", "match", "gain", "cut")
+
+    def __init__(self, cell_px: int) -> None:
+        super().__init__()
+        luma = image_input(1, cell_px // CELL)
+        self.inputs, self.flow = {"first": luma, "second": luma, "time": TIME}, OpticalFlow(cell_px // CELL)
+
+    def forward(self, first: Tensor, second: Tensor, time: Tensor) -> tuple[Tensor, ...]:
+        return self.flow(first, second, time)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        """Waves that move and get brighter."""
+        y, x = np.indices(self.inputs["first"].shape[2:])
+        waves = random.normal(0, 0.3, (3, 12, 1, 1))
+        first, second = (np.sin(waves[0] * (x + at) + waves[1] * (y - at / 2) + 9 * waves[2]) for at in (0, 2.6))
+        frames = np.array([0.5 + first.mean(axis=0) / 2, 0.55 + second.mean(axis=0) / 2], np.float32)
+        return {"first": frames[None, :1], "second": frames[None, 1:], "time": np.array([0.3], np.float32)}
+
+
+def blend_weights(velocities: Tensor, size: Tensor, cell_px: Tensor | int, time: Tensor) -> Tensor:
+    """(..., 2, rows, columns): each frame's weight on a path. One that the path has left gives way to the other.
+
+    Args:
+        velocities: (..., 2, rows, columns), in sensor pixels per frame.
+        size: (2, 1, 1), the frame's width and height in sensor pixels.
+    """
+    start = cell_px * positions(velocities)
+    room = (size - cell_px - start).relu()
+    back, ahead = (
+        torch.maximum(-start - shift, shift - room).relu().sum(dim=-3)
+        for shift in (-time * velocities, (1 - time) * velocities)
+    )
+    share = rules.second_share(time, back, ahead)
+    return torch.stack([1 - share, share], dim=-3)
+
+
+def hold(paths: Tensor, weights: Tensor, held: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    """Makes a field show the nearer frame where the (1, 1, rows, columns) `held` is 1.
+
+    A blend has less noise than a captured frame, so without this a still scene would pulse.
+    """
+    later, held = (time > 0.5).float(), held[0, 0, :, :, None, None]
+    nearer = functional.pad(torch.cat([1 - later, later])[None], (0, 0, 0, int(weights.shape[2]) - 1))
+    moving = 1 - held
+    return moving * paths, torch.addcmul((held * nearer)[..., None, None], moving[..., None, None], weights)
+
+
+class Blend(GraphModule):
+    """The field of `linear`: one path for each cell, and a blend by time. `size` is the frame's width and height."""
+
+    outputs = ("paths", "weights")
+
+    def __init__(self, cell_px: int) -> None:
+        super().__init__()
+        self._cell_px, cells = cell_px, {"velocity": image_input(2, cell_px), "still": image_input(1, cell_px)}
+        self.inputs = cells | {"cut": Example((1,)), "size": Example((2,)), "time": TIME}
+
+    def forward(self, velocity: Tensor, still: Tensor, cut: Tensor, size: Tensor, time: Tensor) -> tuple[Tensor, ...]:
+        weights = blend_weights(velocity, size.reshape(2, 1, 1), self._cell_px, time).permute(2, 3, 0, 1)
+        paths = functional.pad(velocity.permute(2, 3, 0, 1), (0, 1))
+        return hold(paths, weights[..., None, None], torch.maximum(still, cut), time)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        inputs = super().sample_inputs(random)
+        return inputs | {"velocity": 20 * inputs["velocity"] - 10, "size": np.array([104, 88], np.float32)}
+
+
+def _spread(cells: Tensor, rows: Tensor, columns: Tensor, per_pixel: Any) -> Tensor:
+    """The values of the (..., H, W) cells in which these pixels lie."""
+    for axis, pixels in ((-1, columns), (-2, rows)):
+        cells = cells.index_select(cells.dim() + axis, ((pixels + 0.5) * per_pixel).long())
+    return cells
+
+
+def _sample(image: Tensor, x: Tensor, y: Tensor, mode: str) -> Tensor:
+    """(C, path, h, w): a (1, C, H, W) image at (path, h, w) places, which run from -1 to 1."""
+    grid = torch.stack([x, y], dim=-1).flatten(0, 1)[None]
+    values = functional.grid_sample(image, grid, mode=mode, padding_mode="border", align_corners=False)
+    return values.reshape(-1, x.shape[0], x.shape[1], x.shape[2])
+
+
+def _sample_means(image: Tensor, x: Tensor, y: Tensor, stride: int) -> Tensor:
+    """Like `_sample` with a cubic kernel, of the means over 2 x 2 pixels that lie `stride` pixels apart."""
+    if stride == 1:
+        means = functional.avg_pool2d(image, 2, stride=1, padding=1, count_include_pad=False)
+    else:
+        means = functional.avg_pool2d(replicate_pad(image, 2), 2)
+    scale_x, scale_y = (size_of(image) / (stride * size_of(means))).unbind()
+    return _sample(means, x * scale_x, y * scale_y, "bicubic")
+
+
+class Warp(GraphModule):
+    """Moves, turns and blends two frames of Stokes values as a field says.
+
+    The frames have `source_side` pixels along each tile, and the result has `side`: the same, or half of it by area
+    means. `rows` and `columns` are the consecutive pixels of the result that are wanted.
+
+    With one pixel a tile the frames are aliased, and lack what a shift by part of a pixel needs. Their `luma`, which is
+    twice as fine, shows the error. Correcting by a gain leaves DoLP and AoP alone.
+    """
+
+    outputs = ("stokes",)
+
+    def __init__(self, source_side: int, side: int) -> None:
+        super().__init__()
+        self._source_side, self._side, cell_px = source_side, side, rules.cell_px(side)
+        stokes = Example((1, *image_input(1, TILE // source_side).shape[2:], 3, 3), (1, 2, 3))
+        window = {"rows": Example((15 * side,), (0,)), "columns": Example((20 * side,), (0,))}
+        self.inputs = {"first": stokes, "second": stokes, **_field_inputs(cell_px), "time": TIME, **window}
+        if source_side == 1:
+            self.inputs |= {"first_luma": image_input(1, 2), "second_luma": image_input(1, 2)}
+
+    def forward(
+        self,
+        first: Tensor,
+        second: Tensor,
+        paths: Tensor,
+        weights: Tensor,
+        time: Tensor,
+        rows: Tensor,
+        columns: Tensor,
+        *lumas: Tensor,
+    ) -> tuple[Tensor]:
+        pixel_px, per_cell = TILE // self._side, rules.cell_px(self._side) * self._side // TILE
+        frames = [each.flatten(3).permute(0, 3, 1, 2) for each in (first, second)]
+        width, height = (size_of(frames[0]) * (TILE / self._source_side / 2)).unbind()
+        blocks = weights.permute(3, 2, 0, 4, 1, 5).flatten(4).flatten(2, 3)
+        shares = _spread(blocks, rows, columns, weights.shape[4] / per_cell).unbind()
+        vx, vy, turn = _spread(paths.permute(3, 2, 0, 1), rows, columns, 1 / per_cell).unbind()
+        centre_x, centre_y = (columns + 0.5) * pixel_px / width - 1, (rows[:, None] + 0.5) * pixel_px / height - 1
+        parts, details = [], []
+        for index, (frame, share, reach) in enumerate(zip(frames, shares, (-time, 1 - time), strict=True)):
+            x, y = centre_x + vx * (reach / width), centre_y + vy * (reach / height)
+            moved = _sample_means(frame, x, y, 1) if self._source_side > self._side else _sample(frame, x, y, "bicubic")
+            s0, s1, s2 = moved.reshape(-1, 3, x.shape[0], x.shape[1], x.shape[2]).unbind(1)
+            angle = -reach * turn
+            cos, sin = share * angle.cos(), share * angle.sin()
+            turned = share * s0, torch.addcmul(cos * s1, -sin, s2), torch.addcmul(sin * s1, cos, s2)
+            parts.append(torch.stack([each.sum(dim=1) for each in turned], dim=1))
+            if lumas:
+                fine = lumas[index].square()
+                both = [_sample_means(fine, x, y, stride) for stride in (1, 2)]
+                details.append((torch.cat(both) * share).sum(dim=1))
+        stokes = parts[0] + parts[1]
+        if lumas:
+            stokes = stokes * rules.detail_gain(*(details[0] + details[1]).unbind())
+        return (stokes.permute(2, 3, 0, 1)[None],)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        window = {name: np.arange(self.inputs[name].shape[0], dtype=np.float32) + 5 for name in ("rows", "columns")}
+        inputs = _sample_field(super().sample_inputs(random)) | window
+        return {name: 0.3 + each / 2 if "luma" in name else each for name, each in inputs.items()}
+
+
+class WarpFlags(GraphModule):
+    """Gives each tile the flags that it meets along its cell's paths, in the frames that the cell reads."""
+
+    outputs = ("flags",)
+
+    def __init__(self, cell_px: int) -> None:
+        super().__init__()
+        self._cell_px, flags = cell_px, Example((1, *image_input(1, TILE).shape[2:], 3), (1, 2, 3), torch.uint8)
+        self.inputs = {"first": flags, "second": flags, **_field_inputs(cell_px), "time": TIME}
+
+    def forward(self, first: Tensor, second: Tensor, paths: Tensor, weights: Tensor, time: Tensor) -> tuple[Tensor]:
+        frames = [each.float().permute(0, 3, 1, 2) for each in (first, second)]
+        tiles, half_size = positions(frames[0]), size_of(frames[0]) / 2
+        cells = torch.cat([paths[..., :2], (weights.amax(dim=(4, 5)) > 0).float()], dim=3).permute(3, 2, 0, 1)
+        cells = _spread(cells, tiles[1, :, 0], tiles[0, 0], TILE / self._cell_px)
+        met = []
+        for index, reach in enumerate((-time, 1 - time)):
+            shifts = (cells[:2] * (reach / TILE) + 0.5).floor()
+            x, y = ((tiles[:, None] + 0.5 + shifts) / half_size[:, None] - 1).unbind()
+            met.append(_sample(frames[index], x, y, "nearest") * cells[2 + index])
+        # A bitwise OR, which TensorRT lacks, one bit at a time from the highest.
+        remaining, bits = torch.cat(met, dim=1), []
+        for flag in sorted(rules.FLAGS, reverse=True):
+            bit = flag * (remaining / flag).floor()
+            remaining = remaining - bit
+            bits.append(bit.amax(dim=1))
+        return (torch.stack(bits).sum(dim=0).permute(1, 2, 0)[None].to(torch.uint8),)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        inputs = _sample_field(super().sample_inputs(random))
+        return inputs | {name: inputs[name] % 4 * (inputs[name] < 40) for name in ("first", "second")}

@@ -1,0 +1,243 @@
+"""`flow.py` for the CPU. A patch never leaves the cache, and candidates that equal a cell's own cost nothing."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.bands import in_bands
+from polarcam.core.compiled import Scalar, compiled
+from polarcam.engines.kernels.vectors import LANES, larger, load, magnitude, root, spread, store, total
+from polarcam.models.motion import rules
+from polarcam.models.motion.rules import CELL, PATCH
+from polarcam.polarimetry.stokes import Floats
+
+F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
+MARGIN = PATCH + 2  # of repeated pixels around an image; a vector's length more follows each row
+# Rows of the scratch space, a vector each.
+ACROSS, DOWN, CHANGE, BLEND, SCRATCH_ROWS = 0, 1, 2, 3 + PATCH, 4 + 2 * PATCH
+
+_lucas_kanade_step, _neighbour_weight = compiled(rules.lucas_kanade_step), compiled(rules.neighbour_weight)
+
+
+@compiled
+def halved(image: Floats) -> Floats:
+    """The next level of the pyramid."""
+    height, width = image.shape
+    out, line = np.empty(((height + 1) // 2, (width + 1) // 2), F), np.empty(width + 3, F)
+    outer, inner = F(rules.PYRAMID_TAPS[0]), F(rules.PYRAMID_TAPS[1])
+    for row in range(len(out)):
+        a, b = image[max(2 * row - 1, 0)], image[2 * row]
+        c, d = image[min(2 * row + 1, height - 1)], image[min(2 * row + 2, height - 1)]
+        for x in range(width):
+            line[U(x + 1)] = outer * (a[x] + d[x]) + inner * (b[x] + c[x])
+        line[0], line[width + 1], line[width + 2] = line[1], line[width], line[width]
+        target = out[row]
+        for x in range(len(target)):
+            ends, middle = line[U(2 * x)] + line[U(2 * x + 3)], line[U(2 * x + 1)] + line[U(2 * x + 2)]
+            target[x] = outer * ends + inner * middle
+    return out
+
+
+@compiled
+def _padded(image: Floats, gain: Scalar) -> Floats:
+    height, width = image.shape
+    out = np.empty((height + 2 * MARGIN, width + 2 * MARGIN + LANES), F)
+    for row in range(len(out)):
+        source, target = image[min(max(row - MARGIN, 0), height - 1)], out[row]
+        target[:MARGIN], target[MARGIN + width :] = gain * source[0], gain * source[width - 1]
+        for x in range(width):
+            target[U(MARGIN + x)] = gain * source[x]
+    return out
+
+
+@compiled
+def _search(first: Floats, second: Floats, time: Scalar, radius: int, found: Floats, band: Any) -> None:
+    """Writes each cell's best whole-pixel velocity. A patch is 2 x 2 blocks, each shared by four cells."""
+    (start, stop), columns, stride = band, found.shape[2], first.shape[1]
+    line, blocks = np.empty(CELL * (columns + 1) + LANES, F), np.empty((stop - start + 1, columns + 1), F)
+    least = np.full((stop - start, columns), np.inf, F)
+    for vy in range(-radius, radius + 1):
+        for vx in range(-radius, radius + 1):
+            back_x, back_y = (int(np.floor(F(0.5) - time * F(vx))), int(np.floor(F(0.5) - time * F(vy))))
+            for row in range(start, stop + 1):
+                before = (MARGIN + CELL * row - 2 + back_y) * stride + MARGIN - 2 + back_x
+                after = before + vy * stride + vx
+                for x in range(0, CELL * (columns + 1), LANES):
+                    sums = spread(0)
+                    for y in range(x, x + CELL * stride, stride):
+                        sums = sums + magnitude(load(second, after + y) - load(first, before + y))
+                    store(line, x, sums)
+                target = blocks[row - start]
+                for x in range(columns + 1):
+                    target[x] = line[U(4 * x)] + line[U(4 * x + 1)] + line[U(4 * x + 2)] + line[U(4 * x + 3)]
+            penalty = F(1 + rules.SEARCH_PENALTY * (abs(vx) + abs(vy)))
+            for row in range(stop - start):
+                upper, lower, best = blocks[row], blocks[row + 1], least[row]
+                best_x, best_y = found[0, start + row], found[1, start + row]
+                for x in range(columns):
+                    mean = (upper[x] + upper[U(x + 1)] + lower[x] + lower[U(x + 1)]) * F(1 / PATCH**2)
+                    cost = (mean + F(rules.NOISE_FLOOR)) * penalty
+                    if cost < best[x]:
+                        best[x], best_x[x], best_y[x] = cost, vx, vy
+
+
+@compiled
+def _weights(window: Floats, first: Scalar, second: Scalar, length: int) -> Any:
+    """The window along one axis of two patches that start here, without the pixels outside either image."""
+    index = load(window, LANES)
+    outside = larger(-min(first, second) - index, index + (max(first, second) - F(length - 1)))
+    return larger(spread(0), F(1) - larger(spread(0), outside)) * load(window, 0)
+
+
+@compiled
+def _corner(image: Floats, x: Scalar, y: Scalar) -> tuple[int, Scalar, Scalar]:
+    """The flat index at which a patch starts in a padded image, and the fractions of a pixel that remain."""
+    x = min(max(x + F(MARGIN), F(0)), F(image.shape[1] - MARGIN - LANES))
+    y = min(max(y + F(MARGIN), F(0)), F(image.shape[0] - MARGIN))
+    column, row = np.int32(x), np.int32(y)
+    return row * image.shape[1] + column, x - F(column), y - F(row)
+
+
+@compiled
+def _row(image: Floats, start: int, fraction: Scalar) -> Any:
+    left = load(image, start)
+    return left + fraction * (load(image, start + 1) - left)
+
+
+@compiled
+def _read_patches(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scratch: Floats) -> None:
+    """Leaves the weights, the difference between the two patches and their blend in the scratch space."""
+    first, second, time, window = pair
+    x, y, stride = F(CELL * column - 2) - time * vx, F(CELL * row - 2) - time * vy, first.shape[1]
+    store(scratch, ACROSS * LANES, _weights(window, x, x + vx, stride - 2 * MARGIN - LANES))
+    store(scratch, DOWN * LANES, _weights(window, y, y + vy, len(first) - 2 * MARGIN))
+    (p, px, py), (q, qx, qy) = _corner(first, x, y), _corner(second, x + vx, y + vy)
+    above_p, above_q = _row(first, p, px), _row(second, q, qx)
+    for line in range(PATCH):
+        below_p, below_q = _row(first, p + (line + 1) * stride, px), _row(second, q + (line + 1) * stride, qx)
+        before, after = above_p + py * (below_p - above_p), above_q + qy * (below_q - above_q)
+        store(scratch, (CHANGE + line) * LANES, after - before)
+        store(scratch, (BLEND + line) * LANES, after + time * (before - after))
+        above_p, above_q = below_p, below_q
+
+
+@compiled
+def _cost(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scratch: Floats) -> Scalar:
+    _read_patches(pair, row, column, vx, vy, scratch)
+    sums, across = spread(0), load(scratch, ACROSS * LANES)
+    for line in range(PATCH):
+        sums = sums + magnitude(load(scratch, (CHANGE + line) * LANES)) * scratch[DOWN * LANES + line]
+    seen = total(across) * total(load(scratch, DOWN * LANES)) + F(rules.UNSEEN_WEIGHT)
+    return (total(sums * across) + F(rules.UNSEEN_WEIGHT * rules.UNSEEN_COST)) / seen + F(rules.NOISE_FLOOR)
+
+
+@compiled
+def _neighbour(velocity: Floats, row: int, column: int) -> tuple[Scalar, Scalar]:
+    at_row, at_column = U(min(max(row, 0), velocity.shape[1] - 1)), U(min(max(column, 0), velocity.shape[2] - 1))
+    return velocity[0, at_row, at_column], velocity[1, at_row, at_column]
+
+
+@compiled
+def _propagate(pair: Any, velocity: Floats, found: Floats, offsets: NDArray[Any], out: Floats, band: Any) -> None:
+    """`found` holds a search's velocities, or the cells' own."""
+    scratch = np.zeros(SCRATCH_ROWS * LANES, F)
+    for row in range(band[0], band[1]):
+        for column in range(velocity.shape[2]):
+            own_x, own_y = best_x, best_y = velocity[0, row, column], velocity[1, row, column]
+            least = F(-1)
+            for index in range(-1, len(offsets)):
+                if index < 0:
+                    vx, vy = found[0, row, column], found[1, row, column]
+                else:
+                    vx, vy = _neighbour(velocity, row + offsets[index, 1], column + offsets[index, 0])
+                if abs(vx - own_x) + abs(vy - own_y) < F(rules.SAME_VELOCITY):
+                    continue
+                if least < 0:
+                    least = _cost(pair, row, column, own_x, own_y, scratch) / F(rules.SWITCH_MARGIN)
+                cost = _cost(pair, row, column, vx, vy, scratch)
+                if cost < least:
+                    least, best_x, best_y = cost, vx, vy
+            out[0, row, column], out[1, row, column] = best_x, best_y
+
+
+@compiled
+def _products(scratch: Floats) -> tuple[Any, Scalar, Scalar]:
+    """Of the patches in the scratch space: the products of the derivatives, the mismatch and the texture."""
+    across = root(load(scratch, ACROSS * LANES) * load(scratch, ACROSS * LANES + 1))
+    xx = xy = yy = xt = yt = tt = x = y = t = spread(0)
+    height = F(0)
+    for line in range(PATCH - 1):
+        at = (BLEND + line) * LANES
+        falling, rising = (
+            load(scratch, at + LANES + 1) - load(scratch, at),
+            load(scratch, at + 1) - load(scratch, at + LANES),
+        )
+        dx, dy, at = (falling + rising) * F(0.5), (falling - rising) * F(0.5), (CHANGE + line) * LANES
+        dt = (
+            load(scratch, at) + load(scratch, at + 1) + load(scratch, at + LANES) + load(scratch, at + LANES + 1)
+        ) * F(0.25)
+        down = np.sqrt(scratch[DOWN * LANES + line] * scratch[DOWN * LANES + line + 1])
+        wx, wy, wt = dx * down, dy * down, dt * down
+        xx, xy, yy, xt, yt, tt = xx + wx * dx, xy + wx * dy, yy + wy * dy, xt + wx * dt, yt + wy * dt, tt + wt * dt
+        x, y, t, height = x + wx, y + wy, t + wt, height + down
+    seen = total(across) * height + F(1e-4)
+    sx, sy, st, share = total(x * across), total(y * across), total(t * across), F(rules.MEAN_REMOVED) / seen
+    sxx, syy, stt = total(xx * across), total(yy * across), total(tt * across)
+    spatial = sxx - share * sx * sx, total(xy * across) - share * sx * sy, syy - share * sy * sy
+    temporal = total(xt * across) - share * sx * st, total(yt * across) - share * sy * st, stt - share * st * st
+    return spatial + temporal, stt / seen, sxx + syy
+
+
+@compiled
+def _refine(pair: Any, velocity: Floats, match: Floats, out: Floats, band: Any) -> None:
+    # Patches are read one cell ahead, since a processor is slow to read across stores that it has only just made.
+    columns, scratches = velocity.shape[2], (np.zeros(SCRATCH_ROWS * LANES, F), np.zeros(SCRATCH_ROWS * LANES, F))
+    for row in range(band[0], band[1]):
+        _read_patches(pair, row, 0, velocity[0, row, 0], velocity[1, row, 0], scratches[0])
+        for column in range(columns):
+            vx, vy = _neighbour(velocity, row, column + 1)
+            _read_patches(pair, row, column + 1, vx, vy, scratches[(column + 1) & 1])
+            products, match[0, row, column], match[1, row, column] = _products(scratches[column & 1])
+            vx, vy, pull_x, pull_y, pull = velocity[0, row, column], velocity[1, row, column], F(0), F(0), F(0)
+            for right, down in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+                x, y = _neighbour(velocity, row + down, column + right)
+                weight = F(_neighbour_weight((x - vx) ** 2 + (y - vy) ** 2))
+                pull_x, pull_y, pull = pull_x + weight * (x - vx), pull_y + weight * (y - vy), pull + weight
+            step_x, step_y = _lucas_kanade_step(products, pull_x, pull_y, pull)
+            out[0, row, column], out[1, row, column] = vx + step_x, vy + step_y
+
+
+def _on_cells(kernel: Any, shape: tuple[int, ...], *arguments: Any) -> Floats:
+    """Runs a kernel that writes (2, rows, columns) velocities."""
+    out = np.empty(shape, F)
+    in_bands(lambda *band: kernel(*arguments, out, band), shape[1], 2 * out.size * PATCH**2)
+    return out
+
+
+def optical_flow(cell_px: int, first: Floats, second: Floats, time: Floats) -> tuple[Floats, ...]:
+    """Equals `definitions.Flow(cell_px)`."""
+    pixel_px = cell_px // CELL
+    levels = [level for size, level in rules.LEVELS.items() if size >= pixel_px]
+    pyramid = [(np.ascontiguousarray(first[0, 0]), np.ascontiguousarray(second[0, 0]))]
+    for _ in levels[1:]:
+        pyramid.insert(0, (halved(pyramid[0][0]), halved(pyramid[0][1])))
+    gain, velocity = F(rules.exposure_gain(*pyramid[0])), None
+    for level, (before, after) in zip(levels, pyramid, strict=True):
+        shape = 2, -(-before.shape[0] // CELL), -(-before.shape[1] // CELL)
+        window = np.concatenate([level.window, np.zeros(LANES - PATCH), np.arange(LANES)], dtype=F)
+        pair = _padded(before, F(1)), _padded(after, gain), time[0], window
+        found = _on_cells(_search, shape, *pair[:3], level.search_radius) if level.search_radius else None
+        if velocity is None:
+            velocity = found
+            continue
+        velocity = np.ascontiguousarray((2 * velocity).repeat(2, axis=2).repeat(2, axis=1)[:, : shape[1], : shape[2]])
+        for offsets in level.propagations:
+            extra, found = velocity if found is None else found, None
+            velocity = _on_cells(_propagate, shape, pair, velocity, extra, np.array(offsets))
+        match = np.empty(shape, F)
+        for _ in range(level.refinements):
+            velocity = _on_cells(_refine, shape, pair, velocity, match)
+    assert velocity is not None
+    cut = rules.is_cut(match[0], gain, pyramid[1][0], gain * pyramid[1][1])
+    return velocity[None] * F(pixel_px), match[None], np.array([gain]), np.array([cut], F)
