@@ -7,7 +7,7 @@ import numpy as np
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
-from polarcam.engines.kernels.vectors import LANES, lane, load
+from polarcam.core.vectors import LANES, lane, load
 from polarcam.polarimetry.stokes import Floats
 
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones

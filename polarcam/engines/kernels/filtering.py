@@ -13,7 +13,7 @@ from polarcam.calibration.correction import Operands, correct_rows
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled, for_kernels
 from polarcam.core.memory import empty
-from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, prefetch, product, store, store_six
+from polarcam.core.vectors import LANES, PRODUCT_ROWS, load, prefetch, product, store, store_six
 from polarcam.models.linear.filters import WINDOW
 from polarcam.polarimetry.frames import Layout
 from polarcam.polarimetry.mosaic import TILE

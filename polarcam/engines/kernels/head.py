@@ -6,8 +6,8 @@ import numpy as np
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
+from polarcam.core.vectors import LANES, PRODUCT_ROWS, load, load_spread, store, store_six
 from polarcam.engines.kernels.integers import LARGEST_VALUE, in_rounded_panels, rounded_product, store_rounded
-from polarcam.engines.kernels.vectors import LANES, PRODUCT_ROWS, load, load_spread, store, store_six
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import COMPONENTS, Floats
 

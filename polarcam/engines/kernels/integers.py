@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from polarcam.core.compiled import compiled
-from polarcam.engines.kernels.vectors import FLOATS, LANES, VECTOR, in_panels, load, load_spread, spread
+from polarcam.core.vectors import FLOATS, LANES, VECTOR, in_panels, load, load_spread, spread
 from polarcam.polarimetry.stokes import Floats
 
 Pairs = NDArray[np.int32]

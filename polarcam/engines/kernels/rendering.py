@@ -7,7 +7,7 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
-from polarcam.engines.kernels.vectors import LANES, load, spread, store
+from polarcam.core.vectors import LANES, load, spread, store
 from polarcam.models.steering import BLOCK_PX, BLOCKS, CELL_PX, TURN, WEIGHTS
 from polarcam.polarimetry.resampling import cubic_weights
 from polarcam.polarimetry.stokes import Floats

@@ -7,8 +7,8 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
+from polarcam.core.vectors import LANES, load, spread, store
 from polarcam.engines.engine import Job
-from polarcam.engines.kernels.vectors import LANES, load, spread, store
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.resampling import SHADING_SCALE, area_taps, cubic_taps, shading_coordinates
 from polarcam.polarimetry.stokes import Floats

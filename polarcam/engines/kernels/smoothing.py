@@ -9,7 +9,7 @@ from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
 from polarcam.core.smoothing import DARKEST_S0, FAINTEST_DOLP, GATES, LEVELS
-from polarcam.engines.kernels.vectors import LANES, larger, load, load_six, root, spread, store, store_six
+from polarcam.core.vectors import LANES, larger, load, load_six, root, spread, store, store_six
 from polarcam.polarimetry.stokes import COMPONENTS, Floats
 
 U = np.uint64  # unsigned indices spare Numba the test for negative ones

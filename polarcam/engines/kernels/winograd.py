@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
-from polarcam.engines.kernels.integers import LARGEST_VALUE, in_rounded_panels, rounded_product, store_rounded
-from polarcam.engines.kernels.vectors import (
+from polarcam.core.vectors import (
     LANES,
     PRODUCT_ROWS,
     in_panels,
@@ -23,6 +22,7 @@ from polarcam.engines.kernels.vectors import (
     store,
     store_six,
 )
+from polarcam.engines.kernels.integers import LARGEST_VALUE, in_rounded_panels, rounded_product, store_rounded
 from polarcam.polarimetry.stokes import Floats
 
 F = np.float32

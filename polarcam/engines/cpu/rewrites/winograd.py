@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from polarcam.core.vectors import LANES
 from polarcam.engines.cpu.operations import Kernel, opset13
 from polarcam.engines.cpu.rewrites.nodes import large_nodes, sources_of
-from polarcam.engines.kernels.vectors import LANES
 from polarcam.engines.kernels.winograd import convolve, kernel_spectra
 from polarcam.polarimetry.stokes import Floats
 

@@ -10,7 +10,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
 from polarcam.core.compiled import compiled
-from polarcam.polarimetry.stokes import Floats
+from polarcam.core.memory import Floats
 
 LANES = 16
 PRODUCT_ROWS = 6  # with two registers each, as many sums as AVX2 has room for
