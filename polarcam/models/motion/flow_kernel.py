@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import Scalar, compiled
-from polarcam.engines.kernels.vectors import LANES, larger, load, magnitude, root, spread, store, total
+from polarcam.core.vectors import LANES, larger, load, magnitude, root, spread, store, total
 from polarcam.models.motion import rules
 from polarcam.models.motion.rules import CELL, PATCH
 from polarcam.polarimetry.stokes import Floats

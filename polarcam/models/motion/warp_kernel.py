@@ -8,7 +8,7 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import Scalar, compiled
 from polarcam.core.memory import empty
-from polarcam.engines.kernels.vectors import LANES, larger, load, spread, store
+from polarcam.core.vectors import LANES, larger, load, spread, store
 from polarcam.models.motion import rules
 from polarcam.models.motion.kernels import is_read
 from polarcam.polarimetry.mosaic import TILE
