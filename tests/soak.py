@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+from polarcam.engines.cpu import graphs
 from PyQt6.QtCore import QObject, QPointF, QTimer
 from PyQt6.QtWidgets import QApplication
 
@@ -34,7 +35,6 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
 from polarcam.core import memory
 from polarcam.display.views import USUAL_VIEWS, VIEWS
-from polarcam.engines.cpu import graphs
 
 ROUNDS = 12
 # The last is large enough to be drawn in crops.

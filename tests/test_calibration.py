@@ -96,7 +96,7 @@ def test_the_linear_filter_corrects_as_it_reads_with_the_same_result(kind, scale
     for raw in (whole, stated, cropped(whole, 20, 8, 80, 64)):
         expected = polarcam.reconstruct(Correction(made).apply(raw), model="linear", scale=scale)
         with monkeypatch.context() as fused:
-            fused.delattr(Correction, "apply")
+            fused.delattr("polarcam.pipeline.engine.graphs.correct")
             fused.setattr("polarcam.core.bands.LEAST_VALUES_PER_THREAD", 100)
             frame = polarcam.reconstruct(raw, model="linear", scale=scale, calibration=made)
         np.testing.assert_allclose(frame.stokes, expected.stokes, atol=1e-6)

@@ -9,8 +9,8 @@ from polarcam import Display, Ellipse, InputError, Layout, Line, PolarFrame, Raw
 from polarcam.capture.synthetic_scene import POLARIZER_DOLP, STEP_AOP_DEG, STEP_DOLP
 from polarcam.display import colormaps
 from polarcam.display.views import VIEWS, legend
-from polarcam.pipeline.crops import MARGIN, Crop, Moment, Pool
-from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.crops import MARGIN, Crop
+from polarcam.pipeline.reconstruction import Moment, Options, reconstruct_once
 from polarcam.polarimetry import optics, stokes
 from polarcam.polarimetry.averaging import averaged
 from polarcam.polarimetry.frames import CLIPPED, DARK
@@ -58,14 +58,14 @@ def test_means_are_of_stokes_values_over_valid_pixels():
 
 
 def test_a_region_means_the_same_place_at_any_scale_and_in_any_crop():
-    random, pool = np.random.default_rng(0), Pool()
+    random = np.random.default_rng(0)
     frames = [polarcam.reconstruct(RAW, model="linear", scale=scale) for scale in (1, 2)]
     for x, y, width, height in random.integers([-20, -20, 30, 30], [600, 480, 200, 200], (12, 4)).tolist():
         region = Ellipse(x, y, width, height)
         crop = Crop.around([region.box], RAW)
         assert crop.x <= max(x - MARGIN, 0) <= min(x + width + MARGIN, WIDTH) <= crop.x + crop.width <= WIDTH
         whole, finer, part = (
-            polarcam.measure(f, region) for f in [*frames, pool.frame(Moment(RAW), Options("linear"), crop)]
+            polarcam.measure(f, region) for f in [*frames, reconstruct_once(Moment(RAW), Options("linear"), region)]
         )
         assert (part.pixels, part.s0, part.s1) == pytest.approx((whole.pixels, whole.s0, whole.s1), abs=1e-6)
         assert (finer.s0, finer.s1) == pytest.approx((whole.s0, whole.s1), abs=0.004)
@@ -74,7 +74,7 @@ def test_a_region_means_the_same_place_at_any_scale_and_in_any_crop():
 def test_the_network_reads_a_crop_as_it_reads_the_whole_frame():
     region = Rectangle(141, 333, 16, 16)
     whole = polarcam.measure(polarcam.reconstruct(RAW), region)
-    part = polarcam.measure(Pool().frame(Moment(RAW), Options(), Crop.around([region.box], RAW)), region)
+    part = polarcam.measure(reconstruct_once(Moment(RAW), Options(), region), region)
     assert (part.s0, part.s1, part.s2) == pytest.approx((whole.s0, whole.s1, whole.s2), abs=5e-4)
 
 

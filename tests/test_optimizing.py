@@ -5,10 +5,10 @@ import pytest
 import torch
 from support import synthetic_frames
 
-from polarcam.engines.engine import normalized
 from polarcam.models import networks
 from polarcam.models.files import find_model
 from polarcam.models.layers import ResidualBlock
+from polarcam.polarimetry.frames import normalized
 from polarcam.training.course import Outcome, Stage
 from polarcam.training.dormancy import kept_awake, watching_relus
 from polarcam.training.live.losses import in_either_frame

@@ -14,15 +14,15 @@ from torch.nn import functional
 
 import polarcam
 from polarcam.display.views import legend
-from polarcam.engines.agreement import map_disagreement
-from polarcam.engines.selection import open_estimator
 from polarcam.models import networks
 from polarcam.models.architectures import Restormer, TaskUnet
 from polarcam.models.files import SHIPPED, find_task
 from polarcam.models.polarapp.task_network import Estimate, finished
 from polarcam.pipeline import estimating
-from polarcam.pipeline.crops import Crop, Moment, Pool
-from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.engine.parity import map_difference
+from polarcam.pipeline.engine.requests import Request
+from polarcam.pipeline.estimating import open_estimator
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
 from polarcam.polarimetry import mosaic
 from polarcam.polarimetry.resampling import resized
 from polarcam.training.data.shading import emitted, mirrored
@@ -148,19 +148,19 @@ def test_the_normals_of_a_ball_point_outwards_whatever_the_calibration_calls_zer
 def test_zooming_in_does_not_change_the_normals():
     raw = polarcam.RawFrame(counts(ball(640)[0], 65535), polarcam.Layout(bits=16, white_level=65535))
     whole, part = (
-        Pool().frame(Moment(raw), Options("linear"), crop).normals
-        for crop in (Crop.whole(raw), Crop(320, 192, 128, 128))
+        Reconstructor(Options("linear")).render(Moment(raw), Request(box=box)).frame.normals
+        for box in (None, (368, 240, 378, 250))
     )
     assert metrics.normal_scores(part.reshape(-1, 3), whole[192:320, 320:448].reshape(-1, 3))["mean_deg"] < 2
 
 
 def test_a_stream_finds_each_network_once_and_a_crop_has_one_overview(monkeypatch):
-    finding, overviews = Mock(wraps=find_task), Mock(wraps=estimating.LinearEngine)
+    finding, overviews = Mock(wraps=find_task), Mock(wraps=estimating.linear_stokes)
     monkeypatch.setattr(estimating, "find_task", finding)
-    monkeypatch.setattr(estimating, "LinearEngine", overviews)
-    pool, raw = Pool(), polarcam.RawFrame(counts(ball()[0]), polarcam.Layout())
+    monkeypatch.setattr(estimating, "linear_stokes", overviews)
+    reconstructor, raw = Reconstructor(Options("linear")), polarcam.RawFrame(counts(ball(192)[0]), polarcam.Layout())
     for _ in range(3):
-        frame = pool.frame(Moment(raw), Options("linear"), Crop(0, 0, 64, 64))
+        frame = reconstructor.render(Moment(raw), Request(box=(0, 0, 8, 8))).frame
         assert frame.normals.shape == frame.transmission.shape
     assert (finding.call_count, overviews.call_count) == (2, 3)
 
@@ -194,7 +194,7 @@ def test_the_estimators_agree_with_pytorch_on_every_back_end(gpu, task):
     np.testing.assert_allclose(reference(scene), expected if task == "normals" else expected.relu(), atol=1e-3)
     for backend in ("cpu", "tensorrt"):
         estimator = open_estimator(files, backend, shape)
-        assert map_disagreement(shape, estimator, reference) is None
+        assert map_difference(estimator, reference) is None
         estimator.close()
 
 

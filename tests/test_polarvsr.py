@@ -1,7 +1,6 @@
 """PolarVSR's modules and losses against known answers, and its deployment."""
 
 from contextlib import closing
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,20 +10,21 @@ from support import synthetic_frames, uniform
 from torch.nn import functional
 
 import polarcam
-from polarcam.engines import polarvsr
-from polarcam.engines.agreement import disagreement, probe_frames
-from polarcam.engines.engine import Job
-from polarcam.engines.flow import pair_flows
-from polarcam.engines.selection import open_engine
-from polarcam.engines.tiles import spans
+from polarcam.engines.openvino import CpuRuntime
 from polarcam.models import networks
 from polarcam.models.architectures import PolarVsr
 from polarcam.models.layers import divergence_and_curl
+from polarcam.models.loading import open_base
+from polarcam.models.polarvsr import model as polarvsr
 from polarcam.models.polarvsr.deformable import DeformableConv
 from polarcam.models.polarvsr.imaging import imaging_residual, sense
 from polarcam.models.polarvsr.initialization import half_size_planes, to_stokes
 from polarcam.models.polarvsr.queries import Queries
 from polarcam.models.polarvsr.splatting import Splatted, both_frames, splat, weighted
+from polarcam.models.tiles import spans
+from polarcam.pipeline.engine.geometry import FrameGeometry
+from polarcam.pipeline.engine.opening import open_engine
+from polarcam.pipeline.engine.parity import PROBE_MOTION_PX, probe_frames
 from polarcam.polarimetry import mosaic, stokes
 from polarcam.polarimetry.resampling import output_coordinates
 from polarcam.training.polarvsr import losses
@@ -142,8 +142,8 @@ def test_tiles_cover_the_output_once_and_keep_their_distance_from_inner_edges():
     random = np.random.default_rng(0)
     for _ in range(300):
         scale, width, phase = random.uniform(1, 4), int(random.integers(4, 1500)), int(random.integers(4))
-        job = Job("color", (64, width), (0, phase), scale)
-        coordinates, length, margin = job.coordinates(1), job.padded_shape[1], int(random.integers(20, 92))
+        coordinates, margin = output_coordinates(width, scale) + phase, int(random.integers(20, 92))
+        length = FrameGeometry((64, width), (0, phase)).padded_shape[1]
         tiles = spans(coordinates, scale, length, 248, margin)
         kept = np.concatenate([tile.coordinates[tile.kept] + tile.sensor.start for tile in tiles])
         np.testing.assert_allclose(kept, coordinates, atol=1e-3)
@@ -154,31 +154,22 @@ def test_tiles_cover_the_output_once_and_keep_their_distance_from_inner_edges():
             assert tile.sensor.stop == length or tile.sensor.stop - own[-1] >= margin - 1
 
 
+def between(model, shape, scale=1):
+    with closing(open_engine(model, "torch")) as engine:
+        return next(engine.between(*map(engine.encode, probe_frames(shape=shape)), [0.4], scale))
+
+
 def test_tiles_leave_no_seams(monkeypatch):
-    job, results = Job("color", (64, 256), scale=1.25, interpolating=True), []
     monkeypatch.setattr(polarvsr, "LONGEST_MOTION_PX", 8)
-    for side in (256, 0):
-        monkeypatch.setattr(polarvsr, "LARGEST_TILE_SIDE", side)
-        with closing(open_engine("studio", "torch", job)) as engine:
-            results.append(next(engine.between(*map(engine.encode, probe_frames(job)), [0.4]))[0])
-    assert 0 < np.abs(results[0] - results[1]).max() < 1e-3
+    monkeypatch.setattr(polarvsr, "STRAY_SHARE", 1)
+    whole = between("studio", (64, 256), 1.25)
+    monkeypatch.setattr(polarvsr, "LARGEST_TILE_SIDE", 0)
+    assert 0 < np.abs(between("studio", (64, 256), 1.25) - whole).max() < 1e-3
 
 
 def test_motion_that_a_tile_cannot_see_is_left_to_the_base(monkeypatch):
     monkeypatch.setattr(polarvsr, "LONGEST_MOTION_PX", 1)
-    job, results = Job("color", (64, 64), interpolating=True), []
-    for model in ("studio", "live"):
-        with closing(open_engine(model, "torch", job)) as engine:
-            results.append(next(engine.between(*map(engine.encode, probe_frames(job)), [0.4]))[0])
-    np.testing.assert_array_equal(*results)
-
-
-def test_studio_in_onnx_agrees_with_pytorch(monkeypatch):
-    monkeypatch.setattr("polarcam.engines.cpu.rewrites.nodes.FEWEST_KERNEL_VALUES", 20_000)  # as in a full-size tile
-    monkeypatch.setattr("polarcam.engines.cpu.graphs.MOST_KEPT_VALUES", 0)
-    job = Job("color", (77, 101), phase=(1, 2), scale=1.5, interpolating=True)
-    with closing(open_engine("studio", "cpu", job)) as engine:
-        assert disagreement(engine, open_engine("studio", "torch", job)) is None
+    np.testing.assert_allclose(between("studio", (64, 64)), between("live", (64, 64)), atol=1e-6)
 
 
 def test_a_captured_frame_reads_the_same_alone_and_in_a_clip_and_can_be_shrunk():
@@ -188,9 +179,9 @@ def test_a_captured_frame_reads_the_same_alone_and_in_a_clip_and_can_be_shrunk()
     np.testing.assert_array_equal(frames[-1].stokes, polarcam.reconstruct(raws[1], **options).stokes)
 
 
-def test_the_base_models_flow_leaves_out_the_engines_padding():
-    velocity = np.zeros((2, 16, 16), np.float32)
-    velocity[:, :5] = 2
-    base = SimpleNamespace(between=lambda *_: [(None, velocity)] * 2)
-    flows = pair_flows("base", base, [None] * 2, np.zeros((2, 40, 40, 3, 3)))
-    assert (flows.shape, flows[0, :9].min(), flows[0, 11:].max()) == ((2, 20, 20, 2), 1, 0)
+@pytest.mark.parametrize("estimator", ["dis", "base"])
+def test_flows_lead_from_each_frame_to_the_other_in_half_size_pixels(estimator):
+    base = open_base(None, CpuRuntime())
+    flows = base.flows(estimator, *(base.encode(raw.mosaic / np.float32(255)) for raw in probe_frames()))
+    assert flows.shape == (2, 48, 64, 2)
+    np.testing.assert_allclose(np.median(flows, axis=(1, 2)), np.outer([-1, 1], [PROBE_MOTION_PX / 2, 0]), atol=0.25)

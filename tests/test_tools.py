@@ -6,7 +6,7 @@ from support import ROOT
 
 from polarcam.capture import usb
 from polarcam.pipeline import diagnosis
-from polarcam.pipeline.benchmarks import models, recording
+from polarcam.pipeline.benchmarks import frames, recording
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_doctor_tries_tensorrt(doctor, gpu, monkeypatch):
 
 def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
     for name, least in (("LEAST_SECONDS", 0), ("WARM_UP_ROUNDS", 1), ("LEAST_ROUNDS", 1)):
-        monkeypatch.setattr(models, name, least)
+        monkeypatch.setattr(frames, name, least)
     monkeypatch.setattr(recording, "SEEK_FRAMES", 50)
     assert cli("bench", "all", "--size", "64x64", "--seconds", 0.2, "--folder", tmp_path, "--json") == 0
     results = json.loads(cli.out)

@@ -78,7 +78,7 @@ def config(tmp_path, monkeypatch):
 @pytest.fixture
 def unexported(monkeypatch):
     """For models that only PyTorch will run."""
-    monkeypatch.setattr("polarcam.engines.export.export_graphs", lambda _: None)
+    monkeypatch.setattr("polarcam.models.export.export_graphs", lambda _: None)
 
 
 def weights(folder, stage):
@@ -228,7 +228,7 @@ def test_two_processes_adapt_to_raw_frames_as_one_that_saw_both_batches(config, 
         f"preset = 'adapt'\ndata.train = ['{recording}']\nstages.adapt = {{ steps = 1, batch = 2, crop = 32 }}"
     )
     (tmp_path / "main.py").write_text(
-        "import polarcam.app.cli, polarcam.engines.export as e\ne.export_graphs = id\npolarcam.app.cli.console()"
+        "import polarcam.app.cli, polarcam.models.export as e\ne.export_graphs = id\npolarcam.app.cli.console()"
     )
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
     words = [

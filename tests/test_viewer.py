@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from polarcam.engines.linear import LinearEngine
 from support import counts, uniform, wait_until
 
 from polarcam import Layout, RawFrame, measure, reconstruct
-from polarcam.engines.linear import LinearEngine
 from polarcam.pipeline import reconstruction
 from polarcam.pipeline.crops import Crop, Moment
 from polarcam.pipeline.reconstruction import Options

@@ -12,7 +12,6 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from polarcam.engines.engine import Job
 from polarcam.polarimetry.frames import NORMALIZED, RawFrame
 from polarcam.training.config import DataSettings, load_config
 from polarcam.training.evaluation.metrics import mean_scores, polarization_scores
@@ -56,12 +55,12 @@ def main(folder: Path, start: str) -> None:
                 data = data or course.data()
                 for stage in (each for each in stages if stages[each]["steps"]):
                     train_stage(course, stage, config, data, run)
-                with patch("polarcam.engines.export.export_graphs"):  # PyTorch scores it
+                with patch("polarcam.models.export.export_graphs"):  # PyTorch scores it
                     course.save(run, {})
                 with closing(Subject(str(run), "torch")) as subject:
                     scores, demosaicked = evaluate_task(subject, task, tests)[0], []
                     for _, scene, raw in tests:
-                        engine = subject.engine(Job("color", (len(raw), len(raw))))
+                        engine = subject.engine()
                         made = engine.still(engine.encode(RawFrame(raw, NORMALIZED)))
                         demosaicked.append(polarization_scores(made, np.asarray(scene.stokes)))
                 (run / "scores.json").write_text(json.dumps(scores | mean_scores(demosaicked)))

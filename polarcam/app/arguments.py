@@ -31,7 +31,7 @@ COMMANDS = {
     "evaluate": ("score a model with the papers' measures", "polarcam evaluate other.mcap --model my-model"),
     "export": ("write a model's ONNX graphs, as export_onnx.py does", "polarcam export my-model -o exported"),
 }
-BENCHMARKS = ("models", "recorder", "seek", "work", "sizes")
+BENCHMARKS = ("models", "display", "recorder", "seek", "work", "sizes")
 FORMATS = ("png", "npy", "tiff", "mp4", "snapshot", "csv")
 BACKENDS = ("auto", "tensorrt", "torch", "webgpu", "cpu")
 DENOISERS = ("guided", "gaussian", "pca", "bm3d", "none")
@@ -293,6 +293,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="default: models; all leaves out window, which needs a display",
     )
     add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="of the frames (default: 2448x2048)")
+    add("--input", type=Path, help="a mosaic or clip for models and display, repeated or cut to --size")
     add("--backend", choices=BACKENDS, default="auto", help="default: the fastest that works")
     add("--seconds", type=float, default=20, help="length of each recording or window (default: 20)")
     add("--json", action="store_true", help="print JSON")

@@ -21,9 +21,9 @@ from polarcam.polarimetry.mosaic import ANGLE_INDEX, pad_tiles
 from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, Floats
 
 F = np.float32
-Operands = tuple[NDArray[np.int16], int, Floats, Floats]
-"""What `correct_rows` needs for one frame: the terms from its first row on, its first column, levels and steps."""
-MOST_STEPS = np.iinfo(np.int16).max
+Operands = tuple[NDArray[np.int16], Floats, Floats]
+"""The terms of a mosaic's sites, then its levels and steps: see `Correction.terms_in` and `Correction.factors`."""
+MAX_STEPS = np.iinfo(np.int16).max
 IDEAL = 2 * ANGLES_FROM_STOKES[ANGLE_INDEX[:2, :2].ravel(), 1:]
 """(4, 2): a1 and a2 of the super-pixel's sites, row by row."""
 
@@ -41,16 +41,13 @@ def _difference(part: int, a: float, b: float, c: float, d: float) -> float:
 
 @compiled
 def correct_rows(mosaic: NDArray[Any], top: int, operands: Operands, out: Floats) -> None:
-    """Fills `out` from the mosaic's row `top` on.
-
-    `terms` is (rows, 4, columns) in `steps`: dark, gain, and what to subtract of each of the two differences.
-    """
-    mosaic, terms, (left, levels, steps) = mosaic[top : top + len(out)], operands[0][top:], operands[1:]
+    """Fills `out` from the mosaic's row `top` on."""
+    mosaic, terms, (levels, steps) = mosaic[top : top + len(out)], operands[0][top:], operands[1:]
     width, (per_count, pedestal), (dark_step, gain_step, first_step, second_step) = mosaic.shape[1], levels, steps
     first, second = np.empty(width, F), np.empty(width, F)
     for row in range(0, len(mosaic), 2):
         for y in range(row, row + 2):
-            line, dark, gain, values = mosaic[y], terms[y, 0, left:], terms[y, 1, left:], out[y]
+            line, dark, gain, values = mosaic[y], terms[y, 0], terms[y, 1], out[y]
             for x in range(width):
                 values[x] = (F(line[x]) * per_count - pedestal - F(dark[x]) * dark_step) / (F(gain[x]) * gain_step)
         upper, lower = out[row], out[row + 1]
@@ -60,9 +57,20 @@ def correct_rows(mosaic: NDArray[Any], top: int, operands: Operands, out: Floats
             first[even] = first[odd] = first_step * _difference(0, a, b, c, d)
             second[even] = second[odd] = second_step * _difference(1, a, b, c, d)
         for y in range(row, row + 2):
-            of_first, of_second, values = terms[y, 2, left:], terms[y, 3, left:], out[y]
+            of_first, of_second, values = terms[y, 2], terms[y, 3], out[y]
             for x in range(width):
                 values[x] -= F(of_first[x]) * first[x] + F(of_second[x]) * second[x]
+
+
+def correct(mosaic: NDArray[Any], operands: Operands) -> Floats:
+    """The corrected copy of an (H, W) mosaic of whole super-pixels."""
+    mosaic, out = for_kernels(mosaic), empty(mosaic.shape)
+
+    def work(start: int, stop: int) -> None:
+        correct_rows(mosaic, 2 * start, operands, out[2 * start : 2 * stop])
+
+    in_bands(work, len(mosaic) // 2, mosaic.size)
+    return out
 
 
 class Correction:
@@ -80,7 +88,7 @@ class Correction:
         e1, e2 = a1 - IDEAL[:, 0, None, None], a2 - IDEAL[:, 1, None, None]
         terms = dark, np.where(gain > 0, gain, F(1)), (e1 * s - e2 * r) / determinant, (e2 * p - e1 * q) / determinant
         # Reading the terms is most of the work, so each is held in 16 bits, as whole steps up to its largest.
-        self._steps = np.array([np.abs(term).max() / MOST_STEPS or 1 for term in terms], F)
+        self._steps = np.array([np.abs(term).max() / MAX_STEPS or 1 for term in terms], F)
         self._terms = np.empty((calibration.maps.shape[1], len(terms), calibration.maps.shape[2]), np.int16)
         for index, term in enumerate(terms):
             for site, (row, column) in enumerate(np.ndindex(2, 2)):
@@ -95,32 +103,37 @@ class Correction:
     def black_level(self, layout: Layout) -> float:
         return max(0.0, (self._mean_dark + self._pedestal(layout)) * layout.white_level)
 
-    def faulty_in(self, origin: tuple[int, int], shape: tuple[int, int]) -> NDArray[np.bool_]:
+    def _window(self, origin: tuple[int, int], shape: tuple[int, ...]) -> tuple[slice, slice]:
         left, top = np.subtract(origin, self._calibration.origin)
-        return self._faulty[top : top + shape[0], left : left + shape[1]]
+        return slice(top, top + shape[0]), slice(left, left + shape[1])
 
-    def operands(self, raw: RawFrame) -> Operands:
-        """For the whole super-pixels that the frame touches."""
-        self._calibration.check("", raw.layout.sensor, raw.layout.origin, raw.mosaic.shape)
-        left, top = np.subtract(raw.layout.origin, self._calibration.origin).tolist()
-        levels = np.array([1 / raw.layout.white_level, self._pedestal(raw.layout)], F)
-        return self._terms[top - top % 2 :], left - left % 2, levels, self._steps
+    def faulty_in(self, origin: tuple[int, int], shape: tuple[int, int]) -> NDArray[np.bool_]:
+        """The mask of faulty sites in a frame of this (x, y) origin and (H, W) shape."""
+        return self._faulty[self._window(origin, shape)]
 
-    def corrected_layout(self, layout: Layout) -> Layout:
-        return replace(layout, white_level=1 - self.black_level(layout) / layout.white_level, black_level=0)
+    def terms_in(self, origin: tuple[int, int], shape: tuple[int, ...]) -> NDArray[np.int16]:
+        """(H, 4, W), in steps: each site's dark level, its gain, and what to subtract of S1 and of S2."""
+        rows, columns = self._window(origin, shape)
+        return self._terms[rows, :, columns]
+
+    def _white_level(self, layout: Layout) -> float:
+        return 1 - self.black_level(layout) / layout.white_level
+
+    def factors(self, layout: Layout) -> tuple[Floats, Floats]:
+        """The levels (a count's worth, and the pedestal) and each term's step, which put black at 0 and white at 1."""
+        steps = self._steps * np.array([1, self._white_level(layout), 1, 1], F)
+        return np.array([1 / layout.white_level, self._pedestal(layout)], F), steps
 
     def apply(self, raw: RawFrame) -> RawFrame:
-        """The result is float32, with black at 0."""
+        """The result is float32, in shares of the raw white level, with black at 0."""
+        self._calibration.check("", raw.layout.sensor, raw.layout.origin, raw.mosaic.shape)
         (top, left), (height, width) = (offset % 2 for offset in raw.layout.phase), raw.mosaic.shape
-        mosaic = for_kernels(pad_tiles(raw.mosaic, (top, left), ((top + height) % 2, (left + width) % 2)))
-        operands, out = self.operands(raw), empty(mosaic.shape)
-
-        def work(start: int, stop: int) -> None:
-            correct_rows(mosaic, 2 * start, operands, out[2 * start : 2 * stop])
-
-        in_bands(work, len(mosaic) // 2, mosaic.size)
+        mosaic = pad_tiles(raw.mosaic, (top, left), ((top + height) % 2, (left + width) % 2))
+        terms = self.terms_in((raw.layout.origin[0] - left, raw.layout.origin[1] - top), mosaic.shape)
+        out = correct(mosaic, (np.ascontiguousarray(terms), self.factors(raw.layout)[0], self._steps))
         corrected = np.ascontiguousarray(out[top : top + height, left : left + width])
-        return replace(raw, mosaic=corrected, layout=self.corrected_layout(raw.layout), calibration=None)
+        layout = replace(raw.layout, white_level=self._white_level(raw.layout), black_level=0)
+        return replace(raw, mosaic=corrected, layout=layout, calibration=None)
 
 
 @lru_cache(maxsize=2)
@@ -129,8 +142,11 @@ def correction_of(calibration: Calibration) -> Correction:
 
 
 def own_correction(raw: RawFrame) -> Correction | None:
-    """Of the frame's calibration, if that has maps."""
-    return correction_of(raw.calibration) if raw.calibration and raw.calibration.maps is not None else None
+    """That of the frame's calibration, if it has maps. Raises InputError if they do not cover the frame."""
+    if not raw.calibration or raw.calibration.maps is None:
+        return None
+    raw.calibration.check("", raw.layout.sensor, raw.layout.origin, raw.mosaic.shape)
+    return correction_of(raw.calibration)
 
 
 def corrected(raw: RawFrame) -> RawFrame:

@@ -31,6 +31,7 @@ VIEWS = {
 }
 USUAL_VIEWS = tuple(VIEWS)[:4]
 MARKS = ("maps", "all", "none")
+AOP_FADES_BELOW = 0.05  # of DoLP, where noise starts to choose the angle
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Display:
             raise InputError("The brightness and the three gains of the white balance must be from 0.01 to 100.")
         if not np.isfinite(self.polarizer_deg):
             raise InputError(f"The polarizer's angle must be a number of degrees, not {self.polarizer_deg}.")
+
+    @property
+    def aop_fade(self) -> float:
+        """The DoLP below which AoP fades. Whoever narrows the DoLP range is looking for weak polarization."""
+        return min(AOP_FADES_BELOW, self.dolp_range[1] / 2)
 
 
 @dataclass(frozen=True, eq=False)

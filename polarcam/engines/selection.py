@@ -16,8 +16,6 @@ from polarcam.core.version import VERSION
 from polarcam.engines.cache import cache_entry, write_entry
 from polarcam.engines.devices import has_nvidia_driver as has_nvidia_driver
 from polarcam.engines.devices import may_have_webgpu
-from polarcam.engines.old_selection import open_engine as open_engine
-from polarcam.engines.old_selection import open_estimator as open_estimator
 from polarcam.engines.openvino import CpuRuntime
 from polarcam.engines.runtime import BACKENDS, Runtime
 

@@ -4,10 +4,12 @@ A mosaic is a (1, 1, H, W) float32 tensor, calibrated, with black at 0 and white
 and its sides are multiples of 8 and at least 64. Stokes tensors are (1, rows, columns, colour, 3) float32.
 """
 
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from polarcam.engines.runtime import Graph, Tensor
 from polarcam.models.files import ModelFiles
+from polarcam.polarimetry.stokes import Floats
 
 SIDES = (1, 2, 4)
 """The levels at which a model gives Stokes values, as pixels along each tile: scales 0.25, 0.5 and 1."""
@@ -30,6 +32,28 @@ class Model(Protocol):
 
         `x` and `y` are the coordinates of the columns and rows to read. `pixel_size` is [1 / scale].
         """
+
+
+class Grid(NamedTuple):
+    """The mosaic's coordinates of an enlarged frame's columns and rows."""
+
+    x: Floats
+    y: Floats
+    scale: float
+
+
+@runtime_checkable
+class VideoModel(Protocol):
+    """A model that interpolates and enlarges by itself. It gives whole frames at scale 1, or on a finer `grid`."""
+
+    def encode(self, mosaic: Tensor) -> Any:
+        """Does the work that all outputs of a captured frame share."""
+
+    def still(self, state: Any, grid: Grid | None) -> Tensor:
+        """The captured frame."""
+
+    def between(self, first: Any, second: Any, times: Sequence[float], grid: Grid | None) -> Iterator[Tensor]:
+        """The frame at each time in (0, 1)."""
 
 
 def model_graph(files: ModelFiles, name: str, outputs: tuple[str, ...]) -> Graph:

@@ -9,9 +9,8 @@ from polarcam.calibration.fit import fit
 from polarcam.calibration.shots import MOST_SHOTS, Shot, gather, gather_steady
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import CameraError, InputError
-from polarcam.display.pictures import AOP_FADES_BELOW
-from polarcam.pipeline.crops import Moment, reconstruct_once
-from polarcam.pipeline.reconstruction import Options
+from polarcam.display.views import AOP_FADES_BELOW
+from polarcam.pipeline.reconstruction import Moment, Options, reconstruct_once
 from polarcam.pipeline.workers import Progress
 from polarcam.polarimetry.averaging import MOST_AVERAGED, averaged
 from polarcam.polarimetry.frames import Layout, RawFrame

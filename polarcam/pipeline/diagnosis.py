@@ -24,16 +24,15 @@ from polarcam.capture.source import CameraSettings, Source
 from polarcam.capture.spinnaker import import_sdk
 from polarcam.core.errors import NoCameraError, PolarcamError
 from polarcam.core.extras import install_command
-from polarcam.engines.agreement import disagreement, probe_frames
-from polarcam.engines.engine import Job
-from polarcam.engines.selection import has_nvidia_driver, open_engine
+from polarcam.engines.selection import has_nvidia_driver
+from polarcam.pipeline.engine import parity
+from polarcam.pipeline.engine.opening import open_engine
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH
 
 FULL_RATE_MB_S = SENSOR_WIDTH * SENSOR_HEIGHT * 75 / 1e6
 USB3_MBIT = 5000
 STREAM_TEST_S, DISK_TEST_S, DISK_TEST_BYTES = 2.0, 2.0, 1_000_000_000
-SELF_TEST_JOB = Job("color", (256, 320), scale=2, interpolating=True)
 
 
 @dataclass(frozen=True)
@@ -144,9 +143,9 @@ def _disk(folder: Path) -> Iterator[Finding]:
 
 
 def _backend(backend: str, subject: str) -> Iterator[Finding]:
-    with closing(open_engine("live", backend, SELF_TEST_JOB)) as engine:
+    with closing(open_engine("live", backend)) as engine:
         if backend == "cpu":
-            stokes = engine.still(engine.encode(probe_frames(SELF_TEST_JOB)[0]))
+            stokes = engine.still(engine.encode(parity.probe_frames()[0]))
             yield (
                 Finding("ok", subject, "The live model runs.")
                 if np.isfinite(stokes).all()
@@ -155,8 +154,8 @@ def _backend(backend: str, subject: str) -> Iterator[Finding]:
         elif engine.backend == "torch (cpu)":
             yield Finding("warning", subject, "This build sees no GPU. Install one for CUDA, as pytorch.org describes.")
         else:
-            with closing(open_engine("live", "cpu", SELF_TEST_JOB)) as reference:
-                difference = disagreement(engine, reference)
+            with closing(open_engine("live", "cpu")) as reference:
+                difference = parity.difference(engine, reference)
             if difference:
                 yield Finding("FAILED", subject, f"It differs from the CPU by {difference}. Use --backend cpu.")
             else:

@@ -1,20 +1,34 @@
 """Gives a frame its normals or its transmission when they are first asked for, on whichever thread asks."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+
+import numpy as np
 
 from polarcam.core.keeping import KeptPerThread
-from polarcam.engines.engine import Job
-from polarcam.engines.estimator import Estimator
-from polarcam.engines.linear import LinearEngine
-from polarcam.engines.selection import open_estimator
+from polarcam.engines.selection import open_on_backend
 from polarcam.models.files import TaskFiles, find_task
+from polarcam.models.polarapp.estimator import Estimator
+from polarcam.pipeline.crops import Crop
+from polarcam.pipeline.engine.opening import linear_stokes
+from polarcam.pipeline.engine.parity import map_difference, probe_scene
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.resampling import SMALLEST_SCALE
 from polarcam.polarimetry.shapes import Box
-from polarcam.polarimetry.stokes import Floats
+from polarcam.polarimetry.stokes import Floats, turned
 
 _estimators = KeptPerThread[object, Estimator](most=6)
+
+
+def open_estimator(task: TaskFiles, backend: str, shape: tuple[int, int]) -> Estimator:
+    """For frames of this working shape."""
+    return open_on_backend(
+        backend,
+        partial(Estimator, task, shape),
+        check=map_difference,
+        workload=lambda estimator: estimator.maps(probe_scene(shape)),
+        key=[*task.graphs, shape],
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +36,17 @@ class Surroundings:
     """The frame around a crop. The networks look at all of it, or their estimates would change with the zoom."""
 
     raw: RawFrame
-    part: Box
-    """The crop's place, in shares of the frame's sides."""
+    crop: Crop
+
+    @property
+    def part(self) -> Box:
+        """The crop's place, in shares of the frame's sides."""
+        (height, width), crop = self.raw.mosaic.shape, self.crop
+        return crop.x / width, crop.y / height, (crop.x + crop.width) / width, (crop.y + crop.height) / height
 
     @cached_property
     def overview(self) -> Floats:
-        engine = LinearEngine(Job.of(self.raw, SMALLEST_SCALE, interpolating=False))
-        return engine.still(engine.encode(self.raw))
+        return linear_stokes(self.raw, SMALLEST_SCALE)
 
 
 class Estimating:
@@ -38,12 +56,13 @@ class Estimating:
         self._model, self._backend = model, backend
         self._found: dict[str, tuple[TaskFiles, int]] = {}
 
-    def __call__(self, stokes: Floats, task: str, within: Surroundings | None = None) -> Floats:
-        """`stokes` must have their AoP from the screen's horizontal, whatever a calibration calls zero."""
+    def __call__(self, stokes: Floats, within: Surroundings, task: str) -> Floats:
         if task not in self._found:
             files = find_task(self._model, task)
             self._found[task] = files, files.description.stat().st_mtime_ns  # which tells one that was trained again
         files, written_ns = self._found[task]
-        whole, part = (within.overview, within.part) if within else (stokes, (0, 0, 1, 1))
+        if (calibration := within.raw.calibration) and calibration.aop_zero_deg:
+            stokes = turned(stokes, np.radians(calibration.aop_zero_deg))  # the networks need the screen's AoP
+        whole = stokes if within.crop == Crop.whole(within.raw) else within.overview
         opening = files, self._backend, files.working_shape(whole.shape)
-        return _estimators.get((opening, written_ns), lambda: open_estimator(*opening))(stokes, whole, part)
+        return _estimators.get((opening, written_ns), lambda: open_estimator(*opening))(stokes, whole, within.part)

@@ -4,21 +4,21 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.pipeline.crops import Crop, Moment, Pool
+from polarcam.pipeline.crops import bounding_box
+from polarcam.pipeline.engine.requests import Request
 from polarcam.pipeline.exports.folder import earlier_results, folder_writer
 from polarcam.pipeline.exports.recipe import ONE_FILE, Recipe, Take
 from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.exports.tables import table_writer
 from polarcam.pipeline.exports.video import snapshot_writer, video_writer
-from polarcam.pipeline.reconstruction import Options, Reconstructor
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, overlap, reconstruct_once, stokes_frame
 from polarcam.pipeline.workers import Progress
 from polarcam.polarimetry.averaging import averaged
-from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.frames import PolarFrame, RawFrame
 from polarcam.polarimetry.shapes import Shape
 
 FILE_FORMATS = {Path(name).suffix: form for form, name in ONE_FILE.items()}
@@ -42,16 +42,17 @@ def _all_options(recipe: Recipe) -> list[Options]:
     return [replace(recipe.options, model=model) for model in models]
 
 
-def _crop(recipe: Recipe, raw: RawFrame) -> Crop:
+def _request(recipe: Recipe, raw: RawFrame) -> Request:
     """A table of captured frames needs only the pixels that it measures."""
     shapes: list[Shape] = [*recipe.regions.values(), *filter(None, [recipe.line])]
-    whole = Crop.whole(raw)
+    height, width = raw.mosaic.shape
     for shape in shapes:
         left, top, right, bottom = shape.box
-        if right <= 0 or bottom <= 0 or left >= whole.width or top >= whole.height:
-            raise InputError(f"{shape} is outside the frame of {whole.width} x {whole.height} pixels.")
-    plain = recipe.options.scale == recipe.options.interpolate == 1
-    return Crop.around([shape.box for shape in shapes], raw) if shapes and plain else whole
+        if right <= 0 or bottom <= 0 or left >= width or top >= height:
+            raise InputError(f"{shape} is outside the frame of {width} x {height} pixels.")
+    if shapes and recipe.options.scale == recipe.options.interpolate == 1:
+        return Request(box=bounding_box(shape.box for shape in shapes))
+    return recipe.options.request
 
 
 def takes(clip: Clip, indices: range, recipe: Recipe, damaged: list[int], progress: Progress) -> Iterator[Take]:
@@ -65,9 +66,13 @@ def takes(clip: Clip, indices: range, recipe: Recipe, damaged: list[int], progre
 
     with ExitStack() as resources:
         reconstructors = [resources.enter_context(closing(Reconstructor(each))) for each in _all_options(recipe)]
-        for raw in averaged(frames(), recipe.average):
-            crop = _crop(recipe, raw)
-            streams = [map(partial(crop.placed, whole=raw), each.push(crop.of(raw))) for each in reconstructors]
+
+        def submit(raw: RawFrame) -> tuple[RawFrame, list[Iterator[PolarFrame]]]:
+            request = _request(recipe, raw)
+            return raw, [map(stokes_frame, each.submit(raw, request)) for each in reconstructors]
+
+        submitted = map(submit, averaged(frames(), recipe.average))
+        for raw, streams in overlap(submitted, lambda: any(each.on_gpu for each in reconstructors)):
             for first in streams[0] if streams else [None]:
                 yield Take(first.raw, (first, *map(next, streams[1:]))) if first else Take(raw)
                 del first  # or two full-size frames would be held
@@ -139,8 +144,7 @@ def process(clip: Clip, out: Path, recipe: Recipe, part: slice, progress: Progre
 def save_moment(moment: Moment, out: Path, recipe: Recipe, source: str, start_ns: int, progress: Progress) -> None:
     """One frame, captured or interpolated, as `process` would write it."""
     recipe = replace(recipe, options=replace(recipe.options, interpolate=moment.steps if moment.step else 1))
-    with closing(Pool()) as pool:
-        frames = tuple(pool.frame(moment, options, Crop.whole(moment.raw)) for options in _all_options(recipe))
+    frames = tuple(reconstruct_once(moment, options) for options in _all_options(recipe))
     take = Take(moment.raw, frames)
     with _writer(out, recipe, take, source, start_ns, 1) as write:
         write(take)

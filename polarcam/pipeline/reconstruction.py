@@ -1,181 +1,323 @@
-"""The one path from raw frames to polarization frames, for the window, `process` and the Python API."""
+"""The one path from raw frames to results, for the window, `process` and the Python API."""
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from numbers import Integral
-from typing import Any
+from functools import partial
+from itertools import chain, islice
+from typing import TypeVar
 
-import cv2
-import numpy as np
-
-from polarcam.calibration.correction import correction_of
-from polarcam.calibration.file import Calibration
-from polarcam.core.errors import InputError
-from polarcam.core.memory import copied
-from polarcam.engines.engine import Engine, Job
-from polarcam.engines.selection import open_engine
-from polarcam.pipeline.continuity import carried, is_continuous, is_cut
-from polarcam.pipeline.estimating import Estimating
-from polarcam.polarimetry.frames import DARK, Marks, PolarFrame, RawFrame
-from polarcam.polarimetry.marks import tile_levels, tile_marks, tiles_holding, within_reach
-from polarcam.polarimetry.mosaic import TILE, color_count
-from polarcam.polarimetry.resampling import check_scale
-from polarcam.polarimetry.stokes import Floats, turned
+from polarcam.display.pictures import pictures
+from polarcam.pipeline.crops import Crop
+from polarcam.pipeline.engine import opening
+from polarcam.pipeline.engine.engine import DeviceViewport, Downloaded, Encoded, Engine, Output
+from polarcam.pipeline.engine.requests import Request, Result
+from polarcam.pipeline.estimating import Estimating, Surroundings
+from polarcam.polarimetry.frames import PolarFrame, RawFrame, check_size
+from polarcam.polarimetry.shapes import Rectangle
 
 log = logging.getLogger(__name__)
 
-MOST_INTERPOLATION = 16
+LONGEST_BRIDGED_GAP_NS = 250_000_000
+MAX_QUEUED_BYTES = 512 * 2**20  # of one submission's outputs on a GPU. The others start as these are taken.
+STOKES_BYTES = 36
+
+Pending = Callable[[], Result]
+Handle = TypeVar("Handle")
 
 
 @dataclass(frozen=True)
 class Options:
+    """The model and the back end, and the scale and interpolation of `Reconstructor.push`."""
+
     model: str = "live"
     backend: str = "auto"
     scale: float = 1
     interpolate: int = 1
 
     def __post_init__(self) -> None:
-        check_scale(self.scale)
-        if not isinstance(self.interpolate, Integral) or self.interpolate not in range(1, MOST_INTERPOLATION + 1):
-            raise InputError(
-                f"Interpolation must be a whole number from 1 to {MOST_INTERPOLATION}, not {self.interpolate}."
-            )
+        _ = self.request  # which checks the numbers
+
+    @property
+    def request(self) -> Request:
+        return Request(self.scale, self.interpolate)
 
 
-@lru_cache(maxsize=8)
-def _faulty_tiles(calibration: Calibration, origin: tuple[int, int], job: Job) -> Marks:
-    sites = np.zeros(job.padded_shape, bool)
-    (top, left), (height, width) = job.phase, job.shape
-    sites[top : top + height, left : left + width] = correction_of(calibration).faulty_in(origin, job.shape)
-    # For each colour, because NumPy is slow to broadcast along so short an axis.
-    return (within_reach(tiles_holding(sites))[..., None] * np.uint8(DARK)).repeat(color_count(job.sensor), axis=2)
-
-
-@dataclass
-class _Captured:
-    """What the host works out about a captured frame, when first asked."""
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """A captured frame, or the time `step / steps` of the way from it to the following one."""
 
     raw: RawFrame
-    job: Job
-
-    @cached_property
-    def marks(self) -> Marks:
-        """From the raw counts, since those are what clips."""
-        mosaic, layout = self.job.padded(self.raw), self.raw.layout
-        if not (calibration := self.raw.calibration) or calibration.maps is None:
-            return tile_marks(mosaic, layout)
-        layout = replace(layout, black_level=correction_of(calibration).black_level(layout))
-        return tile_marks(mosaic, layout) | _faulty_tiles(calibration, layout.origin, self.job)
-
-    @cached_property
-    def root_intensity(self) -> Floats:
-        levels = tile_levels(self.job.padded(self.raw), self.raw.layout)
-        return np.sqrt(np.maximum(levels @ np.full(levels.shape[2], 1 / levels.shape[2], np.float32), 0))
-
-    def spread(self, marks: Marks) -> Marks:
-        """Each output pixel takes the marks of the tile under its centre."""
-        rows, columns = ((self.job.coordinates(axis) + 0.5).astype(int) // TILE for axis in (0, 1))
-        if not marks.any():
-            return np.zeros((len(rows), len(columns), marks.shape[2]), np.uint8)
-        return marks.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip")
-
-    def output_marks(self) -> Marks:
-        return self.spread(self.marks)
-
-    def frame(self, stokes: Floats, model: str, estimating: Estimating) -> PolarFrame:
-        frame = PolarFrame(stokes, self.output_marks, self.raw, model, self.raw.timestamp_ns, scale=self.job.scale)
-        frame = replace(frame, estimate=partial(estimating, stokes))
-        if not frame.aop_zero_deg:
-            return frame
-        # After the model, which needs each site to be what its place in the tile says.
-        turn = turned(np.eye(3, dtype=np.float32), -np.radians(frame.aop_zero_deg)).T
-        zeroed = np.asarray(cv2.transform(stokes.reshape(len(stokes), -1, 3), turn), np.float32)
-        return replace(frame, stokes=zeroed.reshape(stokes.shape))
+    position: int = 0
+    """Of the captured frame in its clip."""
+    following: RawFrame | None = None
+    step: int = 0
+    steps: int = 1
 
 
-def _marks_between(first: _Captured, second: _Captured, velocity: Floats, time: float) -> Marks:
-    return first.spread(carried(first.marks, velocity, -time) | carried(second.marks, velocity, 1 - time))
+def model_for(model: str, raw: RawFrame) -> str:
+    """The model that really runs on this frame."""
+    return opening.model_for(model, raw.layout.sensor)
 
 
-def _still(engine: Engine, encoded: Any) -> Floats:
-    """The caller may change its frame, and that must not reach the frames that are interpolated from it."""
-    stokes = engine.still(encoded)
-    return copied(stokes) if engine.job.interpolating and engine.job.scale == 1 else stokes
+def is_continuous(first: RawFrame, second: RawFrame, usual_step_ns: float) -> bool:
+    """False after a change of settings, a jump back, or a long run of missing frames."""
+    same = all(getattr(first, name) == getattr(second, name) for name in ("layout", "exposure_us", "gain_db"))
+    elapsed_ns = second.timestamp_ns - first.timestamp_ns
+    # Bags and videos have no ids of their own: their gaps show only in time.
+    missing = second.frame_id - first.frame_id > first.averaged or elapsed_ns > 3 * usual_step_ns
+    long_gap = missing and elapsed_ns > LONGEST_BRIDGED_GAP_NS
+    return same and first.calibration is second.calibration and elapsed_ns > 0 and not long_gap
+
+
+def overlap(handles: Iterable[Handle], enabled: Callable[[], bool]) -> Iterator[Handle]:
+    """While `enabled`, submits each frame before the one before it is given out, so that two are in flight.
+
+    If a frame cannot be read or submitted, the one before it still comes out first.
+    """
+    waiting, handles = deque[Handle](), iter(handles)
+    while True:
+        try:
+            waiting.append(next(handles))
+        except StopIteration:
+            break
+        except Exception:
+            yield from waiting
+            raise
+        while len(waiting) > enabled():
+            yield waiting.popleft()
+    yield from waiting
+
+
+def _queue(pending: Iterator[Pending], ahead: int) -> Iterator[Result]:
+    """Starts `ahead` outputs now, and one more each time that one is taken."""
+    started = deque(islice(pending, ahead))
+
+    def results() -> Iterator[Result]:
+        while True:
+            started.extend(islice(pending, 1))
+            if not started:
+                return
+            yield started.popleft()()
+
+    return results()
+
+
+@dataclass(eq=False)
+class _Frame:
+    """A captured frame, and its encoding for the crop that was last asked for."""
+
+    raw: RawFrame
+    crop: Crop | None = None
+    encoded: Encoded | None = None
+
+    def encode(self, engine: Engine, crop: Crop) -> Encoded:
+        if self.encoded is None or crop != self.crop:
+            self.encoded = None  # frees it first
+            self.crop, self.encoded = crop, engine.encode(crop.of(self.raw))
+        return self.encoded
+
+
+@dataclass(frozen=True)
+class _Plan:
+    engine: Engine
+    request: Request
+    crop: Crop
+    viewport: DeviceViewport
 
 
 class Reconstructor:
-    """Opens its engine on the first frame, and again if the frames change size. Belongs to one thread."""
+    """Serves one model for frames of any size and any request. It opens its engine on the first frame.
+
+    It belongs to one thread.
+    """
 
     def __init__(self, options: Options, log_level: int = logging.INFO) -> None:
         self.options, self._log_level = options, log_level
         self.engine: Engine | None = None
         self._estimating = Estimating(options.model, options.backend)
+        self._previous: _Frame | None = None
         self._last_step_ns = math.inf
-        self._previous: tuple[_Captured, Any] | None = None
+        self._compiled = set[object]()
+        self._held_frames: list[_Frame] = []
+        self._held_output: tuple[object, Output, RawFrame] | None = None
 
-    def _engine_for(self, raw: RawFrame) -> Engine:
-        job = Job.of(raw, self.options.scale, interpolating=self.options.interpolate > 1)
-        if self.engine is None or self.engine.job != job:
+    @property
+    def backend(self) -> str:
+        """The back end in use, or an empty string before the first frame."""
+        return self.engine.backend if self.engine else ""
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.engine and self.engine.on_gpu)
+
+    def _open(self, raw: RawFrame, request: Request) -> Engine:
+        if self.engine is None or self.engine.sensor != raw.layout.sensor:
             self.close()
-            self.engine = open_engine(self.options.model, self.options.backend, job)
+            model, backend, (height, width) = self.options.model, self.options.backend, raw.mosaic.shape
+            if backend == "auto" and not request.views and model_for(model, raw) == "linear":
+                backend = "cpu"  # the filter takes less time than the download of its result would
+            self.engine = opening.open_engine(model, backend, raw.layout.sensor, (max(height, 64), max(width, 64)))
             log.log(self._log_level, "Model %s on the %s back end.", self.engine.model, self.engine.backend)
         return self.engine
 
-    def _encode(self, raw: RawFrame) -> tuple[Engine, tuple[_Captured, Any]]:
-        engine = self._engine_for(raw)
-        # Marks are found later, when the caller may have reused the mosaic.
-        captured = _Captured(replace(raw, mosaic=raw.mosaic.copy()), engine.job)
-        return engine, (captured, engine.encode(captured.raw))
+    def _crop(self, raw: RawFrame, request: Request) -> Crop:
+        if not request.box or (self.engine and self.engine.fixed_sizes):
+            return Crop.whole(raw)
+        return Crop.around([request.box], raw)
+
+    def encoded_pixels(self, raw: RawFrame, request: Request) -> int:
+        """The area that the cost of encoding follows: the whole frame on a GPU, else a crop around the box."""
+        return self._crop(raw, request).pixels
+
+    def _signature(self, raw: RawFrame, request: Request) -> object:
+        """All that decides which graphs run, and at which sizes."""
+        crop, zooms = self._crop(raw, request), self.engine and self.engine.fixed_sizes and request.pane
+        sizes = self.engine.viewport(raw, request).plan.tensor_shape if self.engine and zooms else request.scale
+        frame = raw.layout.sensor, raw.mosaic.dtype, raw.calibration is None, crop.width, crop.height
+        return frame, sizes, request.interpolate > 1, frozenset(request.views), request.display.marks == "none"
+
+    def is_ready(self, raw: RawFrame, request: Request) -> bool:
+        """False if this request may have to compile something, which takes seconds."""
+        return self._signature(raw, request) in self._compiled
+
+    def _plan(self, frame: _Frame, request: Request) -> _Plan:
+        raw = frame.raw
+        check_size(raw.mosaic.shape[1], raw.mosaic.shape[0], "The frame")
+        engine, crop = self._open(raw, request), self._crop(raw, request)
+        if (signature := self._signature(raw, request)) not in self._compiled:
+            if engine.fixed_sizes and request.pane:
+                engine.warm_up(frame.encode(engine, crop), request)
+            self._compiled.add(signature)
+        # All of a crop is drawn, since graphs are compiled for its size.
+        viewport = engine.viewport(crop.of(raw), request if engine.fixed_sizes else replace(request, box=None))
+        return _Plan(engine, request, crop, viewport)
+
+    def submit(self, raw: RawFrame, request: Request) -> Iterator[Result]:
+        """Takes the next frame of a stream. The result gives the frames interpolated since the last, then this one.
+
+        On a GPU the work is queued when this returns, and iterating waits for it. On the CPU, iterating does the work.
+        The request may change from frame to frame. If it has views, the caller must leave the mosaic as it is.
+        """
+        # Flags are found, and the next pair is blended, when the caller may have reused the mosaic.
+        current = _Frame(raw if request.views else replace(raw, mosaic=raw.mosaic.copy()))
+        plan, interpolating = self._plan(current, request), request.interpolate > 1
+        previous, self._previous = self._previous, current if interpolating else _Frame(current.raw)
+        self._held_frames, self._held_output = [], None
+        encoded, blends = current.encode(plan.engine, plan.crop), iter(list[Pending]())
+        if previous and _same_geometry(previous.raw, raw):
+            continuous = is_continuous(previous.raw, raw, self._last_step_ns)
+            self._last_step_ns = raw.timestamp_ns - previous.raw.timestamp_ns
+            if interpolating:
+                steps = range(1, request.interpolate)
+                outputs = self._between(plan, previous, current, steps, continuous)
+                blends = map(partial(self._start_between, plan, (previous.raw, current.raw)), steps, outputs)
+
+        def start_captured(raw: RawFrame) -> Pending:
+            output = plan.engine.captured(encoded, plan.viewport)
+            return self._start(plan, output, raw, 0, raw.timestamp_ns, reused=interpolating)
+
+        output_bytes = STOKES_BYTES * math.prod(plan.viewport.plan.tensor_shape)
+        ahead = MAX_QUEUED_BYTES // output_bytes if plan.engine.fixed_sizes else 0
+        return _queue(chain(blends, map(start_captured, [current.raw])), ahead)
 
     def push(self, raw: RawFrame) -> Iterator[PolarFrame]:
-        """The interpolated frames since the last one pushed, then this one."""
-        engine, current = self._encode(raw)
-        previous, self._previous = self._previous, current if engine.job.interpolating else None
-        if previous:
-            yield from self._between(engine, previous, current, range(1, self.options.interpolate))
-        del previous  # a full-size frame, no longer needed
-        yield current[0].frame(_still(engine, current[1]), engine.model, self._estimating)
+        """`submit` for whole frames of Stokes values, at the options' scale and interpolation."""
+        return map(stokes_frame, self.submit(raw, self.options.request))
 
-    def between(self, first: RawFrame, second: RawFrame, step: int) -> PolarFrame:
-        """Only one of the frames that pushing these two would interpolate, counted from 1."""
-        self.forget()
-        (_, before), (engine, after) = self._encode(first), self._encode(second)
-        *_, frame = self._between(engine, before, after, sorted({1, step}))  # the first step tells a cut
-        return frame
+    def render(self, moment: Moment, request: Request) -> Result:
+        """One frame on its own, captured or interpolated. The same frames are not encoded again for the next call."""
+        raws = [moment.raw, moment.following] if moment.step and moment.following else [moment.raw]
+        held = {frame.raw: frame for frame in self._held_frames if frame.raw in raws}
+        frames, step = [held.get(raw) or _Frame(raw) for raw in raws], moment.step * (len(raws) - 1)
+        self._held_frames = []
+        plan = self._plan(frames[0], replace(request, interpolate=moment.steps if step else 1))
+        self._held_frames, key = frames, (*raws, step, plan.request.interpolate, plan.crop, plan.viewport)
+        if self._held_output and self._held_output[0] == key:
+            _, output, shown = self._held_output
+        else:
+            self._held_output = None
+            if step and _same_geometry(raws[0], raws[-1]):
+                continuous = is_continuous(raws[0], raws[-1], math.inf)
+                output, shown = next(self._between(plan, frames[0], frames[-1], [step], continuous))
+            else:
+                output, shown = plan.engine.captured(frames[0].encode(plan.engine, plan.crop), plan.viewport), raws[0]
+        self._held_output = (key, output, shown) if request.views else None  # Stokes values become the caller's
+        return self._start_between(plan, (raws[0], raws[-1]), step, (output, shown))()
 
     def _between(
-        self, engine: Engine, before: tuple[_Captured, Any], after: tuple[_Captured, Any], steps: Sequence[int]
-    ) -> Iterator[PolarFrame]:
-        first, second, count = before[0], after[0], self.options.interpolate
-        times = [step / count for step in steps]
-        blending = is_continuous(first.raw, second.raw, self._last_step_ns)
-        blending = blending and first.raw.calibration is second.raw.calibration
-        self._last_step_ns = second.raw.timestamp_ns - first.raw.timestamp_ns
-        blends = engine.between(before[1], after[1], times)
-        for step, time in zip(steps, times, strict=True):
-            if blending:
-                stokes, velocity = next(blends)
-                find_marks: Any = partial(_marks_between, first, second, velocity, time)
-                blending = step > 1 or not is_cut(first.root_intensity, second.root_intensity, velocity, time)
-            source = first
-            if not blending:
-                source, encoded = before if time <= 0.5 else after
-                stokes, find_marks = _still(engine, encoded), source.output_marks
-            timestamp_ns = first.raw.timestamp_ns + (second.raw.timestamp_ns - first.raw.timestamp_ns) * step // count
-            frame = source.frame(stokes, engine.model, self._estimating)
-            settings = {name: getattr(source.raw, name) for name in ("calibration", "exposure_us", "gain_db")}
-            raw = replace(first.raw, **settings)
-            yield replace(frame, find_marks=find_marks, raw=raw, timestamp_ns=timestamp_ns, interpolated=True)
+        self, plan: _Plan, first: _Frame, second: _Frame, steps: Sequence[int], continuous: bool
+    ) -> Iterator[tuple[Output, RawFrame]]:
+        """Each step's output, and the frame whose settings it has. Unless `continuous`, it repeats the nearer one."""
+        engine, times = plan.engine, [step / plan.request.interpolate for step in steps]
+        before, after, raws = first.encode(engine, plan.crop), second.encode(engine, plan.crop), (first.raw, second.raw)
 
-    def forget(self) -> None:
+        def outputs() -> Iterator[tuple[Output, RawFrame]]:
+            if continuous:
+                blends = engine.interpolated(before, after, times, plan.viewport)
+                yield from ((next(blends), raws[0]) for _ in times)
+                return
+            for time in times:
+                yield engine.captured(after if time > 0.5 else before, plan.viewport), raws[time > 0.5]
+
+        return outputs()
+
+    def _start_between(
+        self, plan: _Plan, pair: tuple[RawFrame, RawFrame], step: int, made: tuple[Output, RawFrame]
+    ) -> Pending:
+        (first, second), (output, shown) = pair, made
+        elapsed_ns = (second.timestamp_ns - first.timestamp_ns) * step // plan.request.interpolate
+        if shown is not first:
+            first = replace(first, calibration=shown.calibration, exposure_us=shown.exposure_us, gain_db=shown.gain_db)
+        return self._start(plan, output, first, step, first.timestamp_ns + elapsed_ns, reused=True)
+
+    def _start(self, plan: _Plan, output: Output, raw: RawFrame, step: int, timestamp_ns: int, reused: bool) -> Pending:
+        aop_zero_deg = raw.calibration.aop_zero_deg if raw.calibration else 0
+        wait = plan.engine.download(output, plan.request, aop_zero_deg, reused=reused)
+        return lambda: self._result(plan, wait(), raw, step, timestamp_ns)
+
+    def _result(self, plan: _Plan, made: Downloaded, raw: RawFrame, step: int, timestamp_ns: int) -> Result:
+        engine, request, scale, frame = plan.engine, plan.request, plan.viewport.plan.scale, None
+        left, top, right, bottom = plan.viewport.plan.box
+        part, painted = Crop(plan.crop.x + left, plan.crop.y + top, right - left, bottom - top), made.pictures
+        if made.stokes is not None:
+            estimate = partial(self._estimating, made.stokes, Surroundings(raw, part))
+            described = part.of(raw), engine.model, timestamp_ns, step > 0, scale, (part.x, part.y)
+            frame = PolarFrame(made.stokes, made.find_marks, *described, estimate)
+            if on_host := [name for name in request.views if name not in painted]:
+                painted = painted | pictures(frame, on_host, request.display)
+        height, width = plan.viewport.plan.rows.count, plan.viewport.plan.columns.count
+        box = part.x, part.y, part.x + width / scale, part.y + height / scale
+        painted, frame = {name: painted[name] for name in request.views}, None if request.views else frame
+        return Result(frame, painted, box, scale, raw, step, timestamp_ns, engine.model, engine.backend)
+
+    def reset(self) -> None:
         """The next frame starts a new stream."""
         self._previous, self._last_step_ns = None, math.inf
 
     def close(self) -> None:
-        self.forget()
+        self.reset()
+        self._held_frames, self._held_output, self._compiled = [], None, set()
         engine, self.engine = self.engine, None
         if engine:
             engine.close()
+
+
+def _same_geometry(first: RawFrame, second: RawFrame) -> bool:
+    return (first.mosaic.shape, first.layout.phase) == (second.mosaic.shape, second.layout.phase)
+
+
+def stokes_frame(result: Result) -> PolarFrame:
+    """The frame of a request that had no views."""
+    assert result.frame
+    return result.frame
+
+
+def reconstruct_once(moment: Moment, options: Options, region: Rectangle | None = None) -> PolarFrame:
+    """As much of one frame as the region needs."""
+    request = Request(options.scale, box=region.box if region and not moment.step else None)
+    with closing(Reconstructor(options, logging.DEBUG)) as reconstructor:
+        return stokes_frame(reconstructor.render(moment, request))

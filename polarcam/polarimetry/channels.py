@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.polarimetry.frames import Marks
 from polarcam.polarimetry.mosaic import chosen_colors
@@ -54,11 +55,15 @@ def channel_stokes(stokes: Floats, channel: str) -> Floats:
     return out
 
 
-def channel_dolp_and_aop(stokes: Floats, channel: str) -> tuple[Floats, Floats]:
-    """Those of `channel_stokes`, in one pass."""
-    dolp, aop = np.empty(stokes.shape[:-2], F), np.empty(stokes.shape[:-2], F)
-    flat = np.ascontiguousarray(stokes, F).reshape(-1)
-    _mixed_dolp_and_aop(flat, _weights(channel, stokes.shape[-2]), dolp.reshape(-1), aop.reshape(-1))
+def mixed_dolp_and_aop(stokes: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Those of the colours' weighted sum, in one pass over (..., colour, 3) values."""
+    dolp, aop = np.empty((2, *stokes.shape[:-2]), F)
+    flat, values = np.ascontiguousarray(stokes, F).reshape(-1), 3 * len(weights)
+
+    def work(start: int, stop: int) -> None:
+        _mixed_dolp_and_aop(flat[values * start :], weights, dolp.reshape(-1)[start:stop], aop.reshape(-1)[start:stop])
+
+    in_bands(work, dolp.size, flat.size)
     return dolp, aop
 
 

@@ -70,6 +70,15 @@ class Layout:
 NORMALIZED = Layout(white_level=1)
 
 
+def normalized(mosaic: NDArray[Any], layout: Layout) -> Floats:
+    """Float32, with black at 0 and white at 1."""
+    span = layout.white_level - layout.black_level
+    values: Floats = np.multiply(mosaic, np.float32(1 / span), dtype=np.float32)
+    if layout.black_level:
+        values -= np.float32(layout.black_level / span)
+    return values
+
+
 @dataclass(frozen=True, eq=False)
 class RawFrame:
     mosaic: NDArray[Any]

@@ -17,6 +17,7 @@ from polarcam.core.errors import InputError
 from polarcam.polarimetry.stokes import ANGLES_FROM_STOKES, STOKES_FROM_ANGLES, Floats
 
 Sensor = Literal["color", "mono"]
+SENSORS: tuple[Sensor, ...] = ("color", "mono")
 
 TILE = 4
 SENSOR_WIDTH, SENSOR_HEIGHT = 2448, 2048

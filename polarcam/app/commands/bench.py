@@ -18,10 +18,16 @@ log = logging.getLogger(__name__)
 
 
 def _rows(name: str, arguments: Namespace) -> Iterator[dict[str, Any]]:
-    if name == "models":
+    if name in ("models", "display"):
+        from polarcam.pipeline.benchmarks.display import benchmark_display
+        from polarcam.pipeline.benchmarks.frames import benchmark_frames
         from polarcam.pipeline.benchmarks.models import benchmark_models
 
-        yield from benchmark_models(arguments.size, arguments.backend, polarcam.reconstruct)
+        frames = benchmark_frames(arguments.size, arguments.input)
+        if name == "models":
+            yield from benchmark_models(frames, arguments.backend, polarcam.reconstruct)
+        else:
+            yield from benchmark_display(frames, arguments.backend)
         return
     if name == "work":
         from polarcam.pipeline.benchmarks.work import count_work

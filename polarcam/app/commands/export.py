@@ -1,15 +1,18 @@
 import logging
 import shutil
 from argparse import Namespace
+from contextlib import closing
 from dataclasses import replace
 
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.core.estimates import TASKS
 from polarcam.core.extras import install_command
-from polarcam.engines.engine import Job
-from polarcam.engines.selection import open_engine
-from polarcam.models.architectures import PolarVsr
 from polarcam.models.files import BASE, ModelFiles, find_model, find_task
+from polarcam.models.live.stored import is_stored_live
+from polarcam.models.loading import base_files
+from polarcam.pipeline.benchmarks.frames import benchmark_frames
+from polarcam.pipeline.reconstruction import Options, Reconstructor
+from polarcam.polarimetry.frames import check_size
 
 log = logging.getLogger(__name__)
 
@@ -17,33 +20,38 @@ log = logging.getLogger(__name__)
 def _parts(name: str) -> dict[str, ModelFiles]:
     """All that the model runs, by its folder in the export."""
     model = find_model(name)
-    on_live = isinstance(model.architecture, PolarVsr) and model.architecture.base == "live"
+    base = base_files(model)
     tasks: dict[str, ModelFiles] = {task: find_task(name, task) for task in TASKS}
-    return tasks | ({BASE: model.base} if on_live else {}) | {"": model}
+    return tasks | ({BASE: base} if base else {}) | {"": model}
 
 
 def run(arguments: Namespace) -> int:
     try:
         import onnx  # noqa: F401  (PyTorch's exporter needs it)
 
-        from polarcam.engines.export import export_graphs
+        from polarcam.models.export import export_graphs
     except ModuleNotFoundError as error:
         raise PolarcamError(f"Exporting needs {error.name}. Install it with: {install_command('torch')}") from error
     copies = {
         source: replace(source, folder=arguments.output / part) for part, source in _parts(arguments.model).items()
     }
-    job = Job("color", arguments.size[::-1], scale=arguments.scale, interpolating=True)
+    options = Options(str(arguments.output), "tensorrt", arguments.scale, interpolate=2)
+    check_size(arguments.size[0], arguments.size[1], "--size")
     for path in (path for model in copies.values() for path in (model.description, model.weights, *model.graphs)):
         if path.exists() and not arguments.force:
             raise InputError(f"{path} exists. Choose another folder, or pass --force to replace it.")
     for source, model in copies.items():
         model.folder.mkdir(parents=True, exist_ok=True)
+        stored = is_stored_live(source)  # its graphs are its only definition
         if not model.folder.samefile(source.folder):
-            shutil.copyfile(source.weights, model.weights)
-            shutil.copyfile(source.description, model.description)
-        export_graphs(model)
+            for path in (source.weights, source.description, *(source.folder.glob("*.onnx") if stored else ())):
+                shutil.copyfile(path, model.folder / path.name)
+        if not stored:
+            export_graphs(model)
     log.info("Wrote the graphs. Use them with --model %s", arguments.output)
     if arguments.tensorrt:
-        open_engine(str(arguments.output), "tensorrt", job).close()
+        with closing(Reconstructor(options, logging.DEBUG)) as reconstructor:
+            for raw in benchmark_frames(arguments.size, None):
+                list(reconstructor.push(raw))
         log.info("The TensorRT engines agree with the CPU, and are cached.")
     return 0

@@ -22,9 +22,9 @@ from polarcam.app.gui import dialogs
 from polarcam.app.gui.widgets import button, choice_box, number_box, row, text_label
 from polarcam.core.errors import InputError
 from polarcam.display.views import VIEWS
+from polarcam.pipeline.engine.requests import MAX_INTERPOLATION
 from polarcam.pipeline.exports.recipe import MOST_SLOWING, NUMBERS, Recipe
 from polarcam.pipeline.offline import check_destination, replaced_by
-from polarcam.pipeline.reconstruction import MOST_INTERPOLATION
 from polarcam.polarimetry.resampling import LARGEST_SCALE, SMALLEST_SCALE
 
 # For each kind: its words, its format, and its outputs if they are fixed.
@@ -63,7 +63,7 @@ class ExportDialog(QDialog):
         self.outputs.setPalette(outlined)
         self.slow = number_box((1, MOST_SLOWING), start.slow, 1, "×", "How many times slower than real time")
         self.interpolate = number_box(
-            (1, MOST_INTERPOLATION if moving else 1), 1, 1, "×", "Output frames for each captured frame"
+            (1, MAX_INTERPOLATION if moving else 1), 1, 1, "×", "Output frames for each captured frame"
         )
         self.scale = number_box((SMALLEST_SCALE, LARGEST_SCALE), start.options.scale, 0.25, "×", "Over sensor size", 2)
         self.path, self.summary = QLineEdit(str(stem)), text_label(wrap=True)

@@ -8,7 +8,8 @@ from PyQt6.QtWidgets import QLabel, QToolBar
 
 from polarcam.app.gui.stage import LINE, Stage
 from polarcam.app.gui.widgets import action, choice_box, number_box
-from polarcam.pipeline.reconstruction import MOST_INTERPOLATION, Options
+from polarcam.pipeline.engine.requests import MAX_INTERPOLATION
+from polarcam.pipeline.reconstruction import Options
 from polarcam.polarimetry.averaging import MOST_AVERAGED
 from polarcam.polarimetry.resampling import LARGEST_SCALE, SMALLEST_SCALE
 
@@ -42,7 +43,7 @@ class ModelBar(QToolBar):
             2,
         )
         self.interpolate = number_box(
-            (1, MOST_INTERPOLATION), options.interpolate, 1, "×", "Frames shown for each captured frame"
+            (1, MAX_INTERPOLATION), options.interpolate, 1, "×", "Frames shown for each captured frame"
         )
         self.average = number_box((1, MOST_AVERAGED), 1, 1, "", "Frames to average, for less noise in a still scene")
         self.compare = action(

@@ -10,7 +10,7 @@ from PyQt6.QtWidgets import QAbstractItemView, QHeaderView, QTableWidget, QTable
 from polarcam.app.gui.stage import Stage
 from polarcam.app.gui.theme import region_color
 from polarcam.calibration.file import ZERO_WORDS
-from polarcam.display.pictures import AOP_FADES_BELOW
+from polarcam.display.views import AOP_FADES_BELOW
 from polarcam.polarimetry import optics
 from polarcam.polarimetry.measurement import Basis, Reading
 

@@ -61,3 +61,9 @@ def site_filters(sensor: Sensor) -> Floats:
     wanted = np.vstack([with_outputs.reshape(len(taps), -1), np.tile(exact, len(pixels))])
     weights = np.linalg.solve(system, wanted)[: len(taps)]
     return weights.T.reshape(TILE, TILE, -1, WINDOW, WINDOW).astype(np.float32)
+
+
+def level_filters(sensor: Sensor, side: int) -> Floats:
+    """(side, side, colours * 3, 12, 12): the filters for `side` pixels along each tile, as area means of the four."""
+    blocks = site_filters(sensor).reshape(side, TILE // side, side, TILE // side, -1, WINDOW, WINDOW)
+    return blocks.mean(axis=(1, 3), dtype=float)

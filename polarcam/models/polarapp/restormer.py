@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from polarcam.engines.definition import Example
 from polarcam.models.architectures import Restormer
 from polarcam.models.graph import Graph
 from polarcam.models.layers import conv, extend, silent
@@ -85,6 +86,7 @@ class RestormerNetwork(nn.Module):
 
 
 class Demosaic(Graph[RestormerNetwork]):
+    inputs = {"mosaic": Example((1, 1, 64, 88), (2, 3))}  # noqa: RUF012
     outputs = ("demosaicked",)
 
     def forward(self, mosaic: Tensor) -> tuple[Tensor, ...]:

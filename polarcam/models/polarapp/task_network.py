@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from polarcam.core.estimates import TASKS
+from polarcam.engines.definition import Example
 from polarcam.models.architectures import TaskUnet
 from polarcam.models.graph import Graph
 from polarcam.models.layers import ResidualBlock, Trunk, constant, conv, silent, stokes_planes
@@ -91,6 +92,7 @@ def finished(task: str, stokes: Tensor, maps: Tensor) -> Tensor:
 class Estimate(Graph[TaskNetwork]):
     """The mean of the frame's maps and its mirror image's, which is more accurate than either."""
 
+    inputs = {"small": Example((1, 48, 80, 3, 3), (1, 2))}  # noqa: RUF012
     outputs = ("maps",)
 
     def forward(self, small: Tensor) -> tuple[Tensor, ...]:

@@ -37,7 +37,7 @@ def _nearness(time: Tensor) -> Tensor:
 class PolarVsrNetwork(nn.Module):
     def __init__(self, architecture: PolarVsr) -> None:
         super().__init__()
-        width = self._width = architecture.features
+        width = self.width = architecture.features
         conditions = 2 * (width // 2 + MOTION_CUES + 1) + 2 + 1  # both frames' cues and coverage, disagreements, share
         self.pair_encoder = PairEncoder(architecture)
         self.polarization_encoder = PolarizationEncoder(architecture)
@@ -70,7 +70,7 @@ class PolarVsrNetwork(nn.Module):
             [nearest, queries.offsets(nearest), detail_cues(*detail.split([9, CONTRASTS], dim=1))], dim=1
         )
         features = self.painr(queried, queries.linear(latent[:, -PLANES:]))
-        lifted = torch.cat([features, nearest[:, self._width :]], dim=1)
+        lifted = torch.cat([features, nearest[:, self.width :]], dim=1)
         return lifted, torch.cat([self.enlarged(bases, queries), detail[:, -CONTRASTS:]], dim=1)
 
     def move(self, lifted: Tensor, motion: Tensor, queries: Queries, time: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +91,7 @@ class PolarVsrNetwork(nn.Module):
     ) -> Tensor:
         """`sums` is `carried`, splatted. `between` is the base's own interpolation."""
         warped = Splatted.of(sums, carried[:, :-2] / carried[:, -2:-1], _nearness(time))
-        features, cues = warped.values[:, : self._width], warped.values[:, self._width :]
+        features, cues = warped.values[:, : self.width], warped.values[:, self.width :]
         # Splatting blurs, so the base is read backwards along the splatted flow, with a cubic kernel.
         flow = cues[:, -MOTION_CUES:-2] * (FLOW_UNIT * LATENT_PX / queries.pixel_size)
         pictures = warp(pictures, -flow, "bicubic")

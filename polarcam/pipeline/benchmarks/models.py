@@ -2,91 +2,79 @@
 
 import importlib.util
 import logging
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
 
-from polarcam.capture.source import CameraSettings
-from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.core.estimates import TASKS
 from polarcam.core.extras import install_command
-from polarcam.display.pictures import pictures
-from polarcam.pipeline.reconstruction import Options, Reconstructor
+from polarcam.pipeline.benchmarks.frames import endless, median_seconds
+from polarcam.pipeline.reconstruction import Options, Reconstructor, overlap
 from polarcam.polarimetry.frames import PolarFrame, RawFrame
 from polarcam.polarimetry.stokes import ANGLES_DEG
 
 log = logging.getLogger(__name__)
 
-WARM_UP_ROUNDS, LEAST_ROUNDS, LEAST_SECONDS = 4, 7, 1.0
 PATHS = (
+    Options("linear", scale=0.25),
+    Options("linear", scale=0.25, interpolate=2),
     Options("linear", scale=0.5),
+    Options("linear", scale=0.5, interpolate=2),
     Options("linear"),
+    Options("live", scale=0.25),
+    Options("live", scale=0.25, interpolate=2),
     Options("live"),
     Options("live", interpolate=2),
     Options("live", scale=2),
 )
-FOR_THE_WINDOW = Options("live", scale=0.25, interpolate=2)
 
 SingleCall = Callable[..., PolarFrame]
-
-
-def _median_seconds(work: Callable[[], object]) -> float:
-    for _ in range(WARM_UP_ROUNDS):
-        work()
-    times: list[float] = []
-    while len(times) < LEAST_ROUNDS or sum(times) < LEAST_SECONDS:
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
 
 
 def _polanalyser(raw: RawFrame) -> None:
     import polanalyser
 
-    planes = polanalyser.demosaicing(raw.mosaic, polanalyser.COLOR_PolarRGB)
-    stokes = polanalyser.calcLinearStokes(planes, np.radians(ANGLES_DEG))
+    code = polanalyser.COLOR_PolarRGB if raw.layout.sensor == "color" else polanalyser.COLOR_PolarMono
+    stokes = polanalyser.calcLinearStokes(polanalyser.demosaicing(raw.mosaic, code), np.radians(ANGLES_DEG))
     polanalyser.cvtStokesToDoLP(stokes)
     polanalyser.cvtStokesToAoLP(stokes)
+
+
+def polanalyser_seconds(raw: RawFrame) -> float | None:
+    """Its time for one frame, or None if it is not installed."""
+    if importlib.util.find_spec("polanalyser"):
+        return median_seconds(partial(_polanalyser, raw))
+    log.warning("To compare with polanalyser, run: %s", install_command("bench"))
+    return None
 
 
 def _numbers(frame: PolarFrame) -> object:
     return frame.dolp, frame.aop
 
 
-def _time_path(options: Options, frames: list[RawFrame], use: Callable[[PolarFrame], object]) -> tuple[str, float]:
-    ids = count()
-
-    def push() -> None:
-        index = next(ids)
-        for frame in reconstructor.push(replace(frames[index % 2], frame_id=index, timestamp_ns=index)):
-            use(frame)
-
-    with closing(Reconstructor(options)) as reconstructor:
-        seconds = _median_seconds(push) / options.interpolate
-        assert reconstructor.engine
-        return reconstructor.engine.backend, seconds
+def time_path(options: Options, frames: list[RawFrame]) -> tuple[str, float]:
+    """The back end that ran, and the seconds for each output of a stream."""
+    with closing(Reconstructor(options, logging.DEBUG)) as reconstructor:
+        submitted = overlap(map(reconstructor.push, endless(frames)), lambda: reconstructor.on_gpu)
+        seconds = median_seconds(lambda: all(map(_numbers, next(submitted))))
+        return reconstructor.backend, seconds / options.interpolate
 
 
 def _time_calls(call: Callable[[], PolarFrame]) -> float:
     logging.disable(logging.INFO)  # each call says how it read its array
     try:
-        return _median_seconds(lambda: _numbers(call()))
+        return median_seconds(lambda: _numbers(call()))
     finally:
         logging.disable(logging.NOTSET)
 
 
-def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCall) -> Iterator[dict[str, Any]]:
-    camera = SyntheticCamera(CameraSettings(fps=75), size)
-    frames = [frame for _ in range(2) if (frame := camera.grab(1))]
-    peer_s = _median_seconds(lambda: _polanalyser(frames[0])) if importlib.util.find_spec("polanalyser") else None
+def benchmark_models(frames: list[RawFrame], backend: str, reconstruct: SingleCall) -> Iterator[dict[str, Any]]:
+    """A row for each path. Its time and its rate are of outputs, captured or interpolated."""
+    first, peer_s = frames[0], polanalyser_seconds(frames[0])
 
     def row(path: str, backend: str, seconds: float) -> dict[str, Any]:
         return {
@@ -99,18 +87,15 @@ def benchmark_models(size: tuple[int, int], backend: str, reconstruct: SingleCal
 
     if peer_s:
         yield row("polanalyser", "cpu", peer_s)
-    else:
-        log.warning("To compare with polanalyser, run: %s", install_command("bench"))
-    for options in (*PATHS, FOR_THE_WINDOW):
+    for options in PATHS:
         name = f"{options.model}, scale {options.scale:g}"
         name += f", interpolate {options.interpolate}" * (options.interpolate > 1)
-        use, ending = (pictures, ", coloured") if options is FOR_THE_WINDOW else (_numbers, "")
-        used, seconds = _time_path(replace(options, backend=backend), frames, use)
-        yield row(name + ending, used, seconds)
-        if options.interpolate == 1 and options.scale <= 1:
-            call = partial(reconstruct, frames[0].mosaic, model=options.model, scale=options.scale, backend=backend)
+        used, seconds = time_path(replace(options, backend=backend), frames)
+        yield row(name, used, seconds)
+        if options.interpolate == options.scale == 1:
+            call = partial(reconstruct, first.mosaic, model=options.model, backend=backend, sensor=first.layout.sensor)
             yield row(f"{name}, single calls", used, _time_calls(call))
-    still = reconstruct(frames[0], backend=backend)
+    still = reconstruct(first, backend=backend)
     assert still.estimate
     for task in TASKS:
-        yield row(f"{task}, added to live", used, _median_seconds(partial(still.estimate, task)))
+        yield row(f"{task}, added to live", used, median_seconds(partial(still.estimate, task)))

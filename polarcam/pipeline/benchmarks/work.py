@@ -1,7 +1,10 @@
-"""Counts what a GPU must do for one frame in and two out, at a size for the window. Nothing is computed or timed."""
+"""Counts what a GPU must do for one frame in and two displayed frames out. Nothing is computed or timed."""
 
-from collections import Counter
-from collections.abc import Iterator
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,64 +15,69 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from polarcam.engines.engine import Job
-from polarcam.engines.network import NetworkEngine, Pending, Tensors
-from polarcam.models import networks
-from polarcam.models.files import find_model
+from polarcam.core.errors import BackendError
+from polarcam.engines.runtime import Graph, Tensors
+from polarcam.pipeline.benchmarks.display import WINDOW_REQUEST
+from polarcam.pipeline.benchmarks.frames import endless
+from polarcam.pipeline.engine.opening import build_engine
+from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.polarimetry.frames import Layout, RawFrame
-
-WINDOW_SCALE = 0.25
 
 
 class _Traffic(TorchDispatchMode):
-    """What operations read and write when none is fused with another."""
+    """The operators that are no mere views, and what they read and write when none is fused with another."""
 
-    moved = 0
+    operators = moved = 0
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **kwargs or {})
         if not operation.is_view:
+            self.operators += 1
             self.moved += sum(each.nbytes for each in tree_leaves([args, result]) if isinstance(each, Tensor))
         return result
 
 
-class _CountingRunner:
+def _meta_module(graph: Graph) -> Any:
+    if graph.module is None:
+        raise BackendError(f"{graph.path.parent} has no PyTorch definition, so its work cannot be counted.")
+    return graph.module(True).to("meta")
+
+
+class _CountingRuntime:
     name, on_gpu, identity = "counting", True, None
 
     def __init__(self) -> None:
-        model = find_model("live")
-        self._graphs = networks.graphs(networks.with_half_trunks(networks.load(model)).to("meta"), model.architecture)
-        self.calls, self.operations, self.moved = Counter[str](), Counter[str](), Counter[str]()
-
-    def _note(self, step: str, operations: int, moved: int) -> None:
-        self.calls[step] += 1
-        self.operations[step] += operations
-        self.moved[step] += moved
+        self._module = cache(_meta_module)
+        self.steps = defaultdict[str, Counter[str]](Counter)
 
     def upload(self, array: NDArray[Any]) -> Tensor:
-        self._note("uploads", 0, array.nbytes)
-        return torch.from_numpy(array).to("meta")
+        self.steps["uploads"].update(calls=1, moved=array.nbytes)
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="meta")
 
-    def run(self, graph: str, inputs: Tensors) -> Tensors:
-        module, traffic = self._graphs[graph], _Traffic()  # type: ignore[no-untyped-call]
+    def run(self, graph: Graph, **inputs: Tensor) -> Tensors:
+        module, traffic = self._module(graph), _Traffic()  # type: ignore[no-untyped-call]
         with torch.no_grad(), FlopCounterMode(display=False) as counter, traffic:
-            outputs = module(**inputs)
-        self._note(graph, counter.get_total_flops(), traffic.moved)
+            outputs = module(*(inputs[name] for name in module.inputs))
+        counts = {"operators": traffic.operators, "flop": counter.get_total_flops(), "moved": traffic.moved}
+        self.steps[graph.path.stem].update(counts, calls=1)
         return dict(zip(module.outputs, outputs, strict=True))
 
-    def download(self, tensor: Tensor) -> Pending:
-        self._note("downloads", 0, tensor.nbytes)
-        return lambda: np.zeros(tensor.shape, np.float32)
+    def download(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        self.steps["downloads"].update(calls=1, moved=tensor.nbytes)
+        return lambda: np.zeros(tensor.shape, np.uint8)
 
     def close(self) -> None:
         pass
 
 
 def count_work(size: tuple[int, int]) -> Iterator[dict[str, Any]]:
-    raw, runner = RawFrame(np.zeros(size[::-1], np.uint8), Layout()), _CountingRunner()
-    engine = NetworkEngine("live", runner, Job.of(raw, WINDOW_SCALE, interpolating=True))
-    first = engine.encode(raw)
-    runner.calls, runner.operations, runner.moved = Counter(), Counter(), Counter()
-    list(engine.between(first, engine.encode(raw), [0.5]))
-    for step, calls in runner.calls.items():
-        yield {"step": step, "calls": calls, "gflop": runner.operations[step] / 1e9, "mb": runner.moved[step] / 1e6}
+    """A row for each graph of `live` at scale 0.25, and their total. FLOP are those of convolutions and products."""
+    frames, runtime = endless([RawFrame(np.zeros(size[::-1], np.uint8), Layout())]), _CountingRuntime()
+    with closing(Reconstructor(Options("live"), logging.DEBUG)) as reconstructor:
+        reconstructor.engine = build_engine("live", "color", runtime)
+        for _ in range(3):  # until each frame does only its own work
+            runtime.steps.clear()
+            list(reconstructor.submit(next(frames), WINDOW_REQUEST))
+    for step, counts in {**runtime.steps, "total": sum(runtime.steps.values(), Counter[str]())}.items():
+        row = {"step": step, "calls": counts["calls"], "operators": counts["operators"]}
+        yield row | {"gflop": counts["flop"] / 1e9, "mb": counts["moved"] / 1e6}

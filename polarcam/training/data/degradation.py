@@ -3,9 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from polarcam.engines.engine import Job, normalized
-from polarcam.engines.linear import LinearEngine
-from polarcam.polarimetry.frames import RawFrame
+from polarcam.pipeline.engine.opening import linear_stokes
+from polarcam.polarimetry.frames import RawFrame, normalized
 from polarcam.polarimetry.mosaic import TILE, stokes_from_sites
 from polarcam.polarimetry.resampling import resized
 from polarcam.polarimetry.stokes import Floats
@@ -19,8 +18,7 @@ def proxy_truth(raw: RawFrame, *, aligned: bool = True) -> Floats:
     """
     rows, columns = np.floor_divide(raw.mosaic.shape, TILE)
     if aligned:
-        engine = LinearEngine(Job.of(raw, 1 / TILE, interpolating=False))
-        return engine.still(engine.encode(raw))[:rows, :columns]
+        return linear_stokes(raw, 1 / TILE)[:rows, :columns]
     tiles = normalized(raw.mosaic[: TILE * rows, : TILE * columns], raw.layout).reshape(rows, TILE, columns, TILE)
     sites = tiles.swapaxes(1, 2).reshape(rows, columns, -1)
     return (sites @ stokes_from_sites("color").T.astype(np.float32)).reshape(rows, columns, 3, 3)

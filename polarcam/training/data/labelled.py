@@ -17,9 +17,8 @@ from polarcam.capture.files.images import named_failures, open_pages
 from polarcam.capture.files.levels import find_levels
 from polarcam.capture.files.sequence import image_files
 from polarcam.core.errors import InputError
-from polarcam.engines.engine import normalized
 from polarcam.polarimetry import stokes
-from polarcam.polarimetry.frames import Layout
+from polarcam.polarimetry.frames import Layout, normalized
 from polarcam.polarimetry.stokes import Floats
 
 LABEL_WORDS = {"normals": ("normal", "normals", "normal_gt"), "transmission": ("transmission", "gt")}

@@ -11,10 +11,9 @@ from polarcam.capture.clip import Clip
 from polarcam.capture.files.angle_sets import AngleSets
 from polarcam.capture.files.bare import BareClip
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.engines.engine import normalized
-from polarcam.engines.flow import dis_flow, flow_picture
+from polarcam.models.polarvsr.flow import dis_flow, flow_picture
 from polarcam.polarimetry import mosaic, stokes
-from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.frames import RawFrame, normalized
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window

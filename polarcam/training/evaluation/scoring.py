@@ -3,11 +3,13 @@
 import numpy as np
 
 from polarcam.core.keeping import Kept
-from polarcam.engines.engine import Engine, Job
-from polarcam.engines.estimator import Estimator
-from polarcam.engines.selection import open_engine, open_estimator
 from polarcam.models.files import TaskFiles
+from polarcam.models.polarapp.estimator import Estimator
+from polarcam.pipeline.engine.engine import Engine
+from polarcam.pipeline.engine.opening import open_engine
+from polarcam.pipeline.estimating import open_estimator
 from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.mosaic import Sensor
 from polarcam.polarimetry.sensor_noise import add_noise
 from polarcam.polarimetry.stokes import Floats
 
@@ -16,15 +18,15 @@ TEST_SEED = 2**31 + 1
 
 
 class Subject:
-    """Keeps the engines of one size of output, since scenes mostly share that."""
+    """The model under test, with its engine and its task networks open."""
 
     def __init__(self, model: str, backend: str) -> None:
         self.model, self.backend = model, backend
-        self._engines: Kept[Job, Engine] = Kept(lambda jobs: len({job.scale for job in jobs}) < len(jobs))
+        self._engines: Kept[Sensor, Engine] = Kept(lambda kept: len(kept) > 1)
         self._estimators: Kept[object, Estimator] = Kept(lambda kept: len(kept) > 1)
 
-    def engine(self, job: Job) -> Engine:
-        return self._engines.get(job, lambda: open_engine(self.model, self.backend, job))
+    def engine(self, sensor: Sensor = "color") -> Engine:
+        return self._engines.get(sensor, lambda: open_engine(self.model, self.backend, sensor))
 
     def estimate(self, task: TaskFiles, stokes: Floats) -> Floats:
         opening = task, self.backend, task.working_shape(stokes.shape)

@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from polarcam.capture.clip import Hints
 from polarcam.core.errors import InputError
-from polarcam.engines.engine import Job
 from polarcam.models.files import find_task
 from polarcam.polarimetry import mosaic, optics
 from polarcam.polarimetry.frames import NORMALIZED, RawFrame
@@ -108,7 +107,7 @@ def evaluate_task(subject: Subject, task: str, all_cases: Iterable[Case]) -> lis
     for kind, scene, raw in tqdm(all_cases, "Evaluating", disable=None):
         if not scene.known.any():
             continue
-        engine = subject.engine(Job("color", (raw.shape[0], raw.shape[1])))
+        engine = subject.engine()
         stokes = engine.still(engine.encode(RawFrame(raw, NORMALIZED)))
         rows = (_normal_rows if task == "normals" else _transmission_rows)(
             subject.estimate(files, stokes), stokes, scene

@@ -10,7 +10,6 @@ import numpy as np
 from tqdm import tqdm
 
 from polarcam.core.errors import DamagedFrameError
-from polarcam.engines.engine import Job
 from polarcam.polarimetry import mosaic
 from polarcam.polarimetry.frames import NORMALIZED, RawFrame
 from polarcam.polarimetry.mosaic import TILE
@@ -87,16 +86,16 @@ def _scored(
 ) -> Iterator[tuple[int, Scores]]:
     """Each frame's scores with its factor in time, which is 1 for a captured frame."""
     size = len(shot.frames[0]) // scale, shot.frames[0].shape[1] // scale
-    engine = subject.engine(Job("color", size, scale=scale, interpolating=True))
+    engine = subject.engine()
 
     def encoded(index: int) -> Any:
         return engine.encode(RawFrame(shot.sensed(shrunk(shot.frames[index], size, downsampling)), NORMALIZED))
 
     first = encoded(0)
-    yield 1, polarization_scores(engine.still(first), shot.targets[0])
+    yield 1, polarization_scores(engine.still(first, scale), shot.targets[0])
     for factor in (each for each in factors if each < len(shot.frames)):
         times = [(time - shot.times[0]) / (shot.times[factor] - shot.times[0]) for time in shot.times[1:factor]]
-        for (stokes, _), target in zip(engine.between(first, encoded(factor), times), shot.targets[1:], strict=False):
+        for stokes, target in zip(engine.between(first, encoded(factor), times, scale), shot.targets[1:], strict=False):
             yield factor, polarization_scores(stokes, target)
 
 

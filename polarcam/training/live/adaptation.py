@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from polarcam.core.errors import InputError
-from polarcam.engines.engine import normalized
-from polarcam.engines.export import write_model
+from polarcam.models.export import write_model
 from polarcam.models.files import ModelFiles, copy_tasks
 from polarcam.models.steering import TILE_SUMS
+from polarcam.polarimetry.frames import normalized
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import Floats
 from polarcam.training.config import PROCEDURAL, Config

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from polarcam.core.errors import InputError
-from polarcam.engines.export import write_model
 from polarcam.models import networks
 from polarcam.models.architectures import Live
+from polarcam.models.export import write_model
 from polarcam.models.files import ModelFiles, copy_tasks, find_model
 from polarcam.models.live.network import LiveNetwork
 from polarcam.models.live.rendering import render

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from polarcam.core.estimates import working_shape
-from polarcam.engines.linear import mosaic_filter
 from polarcam.models.architectures import TaskUnet
+from polarcam.models.linear.filtering import mosaic_filter
 from polarcam.polarimetry import mosaic, stokes
 from polarcam.polarimetry.frames import NORMALIZED
 from polarcam.polarimetry.resampling import resized

@@ -11,9 +11,9 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from polarcam.core.errors import InputError
-from polarcam.engines.export import write_model
 from polarcam.models import networks
 from polarcam.models.architectures import Architecture, Live, Restormer, TaskUnet
+from polarcam.models.export import write_model
 from polarcam.models.files import ModelFiles, copy_tasks, find_model, find_task
 from polarcam.models.polarapp.task_network import finished
 from polarcam.polarimetry.mosaic import TILE

@@ -1,17 +1,19 @@
 """PolarVSR's batches. The base model and the flow see a wide view, as they will in use, and crops are cut from that."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from polarcam.core.keeping import KeptPerThread
-from polarcam.engines.engine import Engine, Job
-from polarcam.engines.flow import dis_flow, flow_picture, pair_flows
-from polarcam.engines.selection import open_engine
+from polarcam.engines.openvino import CpuRuntime
 from polarcam.models.architectures import PolarVsr
-from polarcam.models.steering import CELL_PX
-from polarcam.polarimetry.frames import NORMALIZED, RawFrame
+from polarcam.models.files import find_model
+from polarcam.models.loading import open_base
+from polarcam.models.polarvsr.base import BaseModel
+from polarcam.models.polarvsr.flow import dis_flow, flow_picture
+from polarcam.models.tiles import CELL_PX
+from polarcam.pipeline.engine.geometry import FrameGeometry
 from polarcam.training.config import StageSettings
 from polarcam.training.course import Arrays
 from polarcam.training.data.degradation import shrunk
@@ -21,33 +23,35 @@ MOVING_SHARE = 0.55
 CONTEXT_PX = 128
 CROPS_OF_A_VIEW = 2
 BOTH_FRAMES = ("mosaics", "flows", "bases", "true_flows")
-MOST_ENGINES = 16  # one for each scale
 
 
 class Sampler:
     def __init__(self, architecture: PolarVsr, base: str, downsampling: str) -> None:
         self._flow, self._base, self._downsampling = architecture.flow, base, downsampling
-        self._engines = KeptPerThread[int, Engine](MOST_ENGINES)
+        self._local = threading.local()
 
-    def _engine(self, side: int) -> Engine:
-        job = Job("color", (side, side), interpolating=True)
-        return self._engines.get(side, lambda: open_engine(self._base, "cpu", job))
+    def _base_model(self) -> BaseModel:
+        """A runtime belongs to one thread."""
+        if not hasattr(self._local, "base"):
+            self._local.base = open_base(None if self._base == "linear" else find_model(self._base), CpuRuntime())
+        return self._local.base
 
     def _view(self, source: Footage, shot: Shot, scale: int, random: np.random.Generator) -> dict[str, Any]:
         """A captured frame is paired with itself, as it is in use."""
         side = shot.frames.shape[1] // scale
-        engine, ends = self._engine(side), shot.frames[: 1 if shot.is_still else 2]
+        base, ends = self._base_model(), shot.frames[: 1 if shot.is_still else 2]
         mosaics = source.sensed(np.stack([shrunk(end, (side, side), self._downsampling) for end in ends]), random)
-        encoded = [engine.encode(RawFrame(mosaic, NORMALIZED)) for mosaic in mosaics]
-        bases = np.stack([engine.still(each) for each in encoded])
+        geometry = FrameGeometry((side, side), (0, 0))
+        encoded = [base.encode(geometry.pad(mosaic.astype(np.float32))) for mosaic in mosaics]
+        bases = np.stack([each.stokes[:side, :side] for each in encoded])
         view = {"mosaics": mosaics[[0, -1]], "bases": bases[[0, -1]]}
         if shot.is_still:
             at_rest = np.zeros((3, scale * side, scale * side, 2), np.float32)
             return view | {"flows": at_rest[:2, : side // 2, : side // 2], "between": bases[:1], "true_flows": at_rest}
-        flows = pair_flows(self._flow, engine, encoded, bases)
+        flows = base.flows(self._flow, *encoded)[:, : side // 2, : side // 2]
         first, second, target, previous = (flow_picture(frame, shot.frames[2]) for frame in shot.frames)
         true_flows = np.stack([dis_flow(picture, target) for picture in (first, second, previous)])
-        between, _ = next(engine.between(encoded[0], encoded[1], [shot.time]))
+        between = next(base.between(encoded[0], encoded[1], [shot.time]))[:side, :side]
         return view | {"flows": flows, "between": between[None], "true_flows": true_flows}
 
     def _samples(

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from polarcam.core.errors import InputError
-from polarcam.engines.export import write_model
 from polarcam.models import networks
 from polarcam.models.architectures import Live, PolarVsr
+from polarcam.models.export import write_model
 from polarcam.models.files import BASE, ModelFiles, copy_tasks, find_model
 from polarcam.models.layers import stokes_planes
 from polarcam.models.polarvsr.network import PolarVsrNetwork

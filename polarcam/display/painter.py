@@ -1,0 +1,157 @@
+"""Colours Stokes values on any runtime. A view is one of the graphs, with its own parameters and colour map."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.display import colormaps
+from polarcam.display.colormaps import STEPS, Colors
+from polarcam.display.graphs import COMPONENT, OVERLAY, PAINT_LIGHT, PAINT_RAMP, PAINT_WHEEL, POLARIZATION
+from polarcam.display.views import VIEWS, Display
+from polarcam.engines.constants import Constants
+from polarcam.engines.runtime import Runtime, Tensor, Tensors
+from polarcam.polarimetry import optics
+from polarcam.polarimetry.mosaic import chosen_colors
+from polarcam.polarimetry.stokes import ANGLES_DEG
+
+HOST_VIEWS = ("ticks", "mosaic", "normals", "transmission")
+"""Those that need more than each pixel's Stokes values. `pictures` draws them."""
+DEVICE_VIEWS = tuple(name for name in VIEWS if name not in HOST_VIEWS)
+RETARDANCE_STEPS = 65536  # of DoLP, whose arcsine is steep near 1
+ROWS_PER_STRIPE_PIXEL = 700  # keeps the stripes' period within the smallest flag of a full frame
+
+# The factors of S0, S1, S2 and the polarized part that give each picture of light, in the units of I.
+LIGHTS = {"intensity": (0.5, 0.0, 0.0, 0.0), "glare": (0.0, 0.0, 0.0, 0.5), "glare_removed": (0.5, 0.0, 0.0, -0.5)}
+POLARIZERS_DEG = {f"i{angle}": angle for angle in ANGLES_DEG}
+
+
+def _opaque(colors: Colors) -> Colors:
+    return np.pad(colors.reshape(-1, 3), ((0, 0), (0, 1)), constant_values=255)
+
+
+def _retardance_map() -> Colors:
+    share = optics.retardance(np.linspace(0, 1, RETARDANCE_STEPS)) / optics.LARGEST_RETARDANCE
+    return colormaps.DOLP_MAP[np.rint(share * (STEPS - 1)).astype(int)]
+
+
+TABLES = {
+    "dolp": _opaque(colormaps.DOLP_MAP),
+    "signed": _opaque(colormaps.SIGNED_MAP),
+    "retardance": _opaque(_retardance_map()),
+    "wheel": _opaque(colormaps.AOP_WITH_DOLP_MAP),
+    "fading wheel": _opaque(colormaps.AOP_WITH_DOLP_MAP[np.arange(STEPS) ** 2 // (STEPS - 1)]),
+    "map flags": _opaque(np.array([colormaps.CLIPPED_COLOR, colormaps.DARK_COLOR], np.uint8)),
+    "light flags": np.array([(*colormaps.CLIPPED_LIGHT_COLOR, 255), (0, 0, 0, 0)], np.uint8),
+    "no flags": np.zeros((2, 4), np.uint8),
+}
+
+
+def flag_colors(display: Display, *, is_map: bool) -> str:
+    """The table that marks clipped and dark pixels on a colour map, or on a picture of light."""
+    if is_map:
+        return "no flags" if display.marks == "none" else "map flags"
+    return "light flags" if display.marks == "all" else "no flags"
+
+
+@dataclass(frozen=True)
+class FlagGrid:
+    """Where a picture's pixels find their flags: the inputs of the graph `Overlay`."""
+
+    rows: Tensor
+    columns: Tensor
+    stripe: Tensor
+
+    @classmethod
+    def upload(cls, runtime: Runtime, rows: NDArray[np.int64], columns: NDArray[np.int64], height: int) -> "FlagGrid":
+        """From the flags' row and column for each of the picture's. Its first `height` rows are shown."""
+        arrays = *([axis, np.arange(len(axis))] for axis in (rows, columns)), [max(1, height // ROWS_PER_STRIPE_PIXEL)]
+        return cls(*(runtime.upload(np.array(each, np.float32)) for each in arrays))
+
+
+class Painter:
+    """Belongs to its runtime's thread, and keeps its tables on the device."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._constants = runtime, Constants(runtime)
+        self._table = cache(lambda name: runtime.upload(TABLES[name]))
+        self._blank = lru_cache(maxsize=1)(lambda shape: runtime.upload(np.zeros(shape, np.uint8)))
+
+    def overlay(self, flags: Tensor, grid: FlagGrid, display: Display) -> Tensor:
+        """(1, H, W) from (1, rows, columns, colour) flags."""
+        colors = chosen_colors(display.channel, flags.shape[3])
+        chosen = self._constants(*(color in colors for color in range(flags.shape[3])))
+        return self._runtime.run(OVERLAY, flags=flags, chosen=chosen, **vars(grid))["overlay"]
+
+    def light(self, stokes: Tensor, factors: Sequence[float], display: Display, overlay: Tensor) -> Tensor:
+        """A picture of the light that these factors of S0, S1, S2 and the polarized part give."""
+        colors = chosen_colors(display.channel, stokes.shape[3])
+        gains = zip(colors, display.white_balance, strict=True) if len(colors) > 1 else [(colors[0], 1.0)] * 3
+        rows = ((color, *(gain * display.brightness * factor for factor in factors)) for color, gain in gains)
+        marks = {"overlay": overlay, "overlay_colors": self._table(flag_colors(display, is_map=False))}
+        return self._runtime.run(PAINT_LIGHT, stokes=stokes, weights=self._constants(*rows), **marks)["rgba"]
+
+    def paint(
+        self,
+        stokes: Tensor,
+        views: Sequence[str],
+        display: Display,
+        flags: Tensor | None,
+        grid: FlagGrid,
+        aop_zero_deg: float = 0,
+    ) -> dict[str, Tensor]:
+        """A (1, H, W, 4) RGBA picture for each of `DEVICE_VIEWS` that is named.
+
+        Args:
+            stokes: (1, H, W, colour, 3) values.
+            views: Their names.
+            display: The settings.
+            flags: (1, rows, columns, colour), or None to mark nothing.
+            grid: Where each pixel lies in the flags.
+            aop_zero_deg: The angle in `stokes` that is to read as 0. It goes into the parameters, and costs no pass.
+        """
+        overlay = self._blank(tuple(stokes.shape[:3])) if flags is None else self.overlay(flags, grid, display)
+        colors = chosen_colors(display.channel, stokes.shape[3])
+        shares = [(color in colors) / len(colors) for color in range(stokes.shape[3])]
+        polarization = cache(lambda: self._runtime.run(POLARIZATION, stokes=stokes, weights=self._constants(*shares)))
+        marks = {"overlay": overlay, "overlay_colors": self._table(flag_colors(display, is_map=True))}
+
+        def along(angle_deg: float) -> tuple[float, float]:
+            doubled = 2 * math.radians(angle_deg + aop_zero_deg)
+            return math.cos(doubled), math.sin(doubled)
+
+        def view(name: str) -> Tensor:
+            if name in LIGHTS:
+                return self.light(stokes, LIGHTS[name], display, overlay)
+            if name == "polarizer" or name in POLARIZERS_DEG:
+                cos, sin = along(POLARIZERS_DEG.get(name, display.polarizer_deg))
+                return self.light(stokes, (0.5, cos / 2, sin / 2, 0), display, overlay)
+            if name in ("s1", "s2"):
+                (cos, sin), white = along(0 if name == "s1" else 45), 1 / display.brightness
+                weights = self._constants(*((0, share * cos, share * sin) for share in shares))
+                plane = self._runtime.run(COMPONENT, stokes=stokes, weights=weights)["plane"]
+                return self._ramp(plane, (-white, white), "signed", marks)
+            return self._polarization_map(name, polarization, display, aop_zero_deg, marks)
+
+        return {name: view(name) for name in dict.fromkeys(views)}
+
+    def _limits(self, limits: tuple[float, float], steps: int) -> Tensor:
+        return self._constants(limits[0], (steps - 1) / (limits[1] - limits[0]), steps - 1)
+
+    def _ramp(self, values: Tensor, limits: tuple[float, float], table: str, marks: Tensors) -> Tensor:
+        colors = {"limits": self._limits(limits, len(TABLES[table])), "table": self._table(table)}
+        return self._runtime.run(PAINT_RAMP, values=values, **colors, **marks)["rgba"]
+
+    def _polarization_map(
+        self, name: str, polarization: Callable[[], Tensors], display: Display, aop_zero_deg: float, marks: Tensors
+    ) -> Tensor:
+        dolp, aop = polarization()["dolp"], polarization()["aop"]
+        if name in ("dolp", "retardance"):
+            return self._ramp(dolp, display.dolp_range if name == "dolp" else (0, 1), name, marks)
+        limits, table = (display.dolp_range, "wheel") if name == "aop_dolp" else ((0, display.aop_fade), "fading wheel")
+        offset = self._constants(math.radians((-aop_zero_deg - 45 * (name == "retarder_axis")) % 180))
+        colors = {"limits": self._limits(limits, STEPS), "table": self._table(table)}
+        return self._runtime.run(PAINT_WHEEL, angles=aop, offset=offset, strengths=dolp, **colors, **marks)["rgba"]

@@ -1,0 +1,100 @@
+"""Runs `live` folders of formats 1 to 4 from their own ONNX graphs. Their network has no PyTorch definition here."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from polarcam.engines.runtime import Graph, Runtime, Tensor, Tensors
+from polarcam.models.files import ModelFiles
+from polarcam.models.model import Grid
+from polarcam.models.tiles import CELL_PX, spans, strips
+from polarcam.polarimetry.stokes import Floats
+
+GUIDES = ("luma", "polarization", "sums")
+# On the CPU the full-size graphs run in strips of about this many pixels. Whole frames would take gigabytes.
+STRIP_PIXELS = 700_000
+ENCODER_REACH_PX, UPSAMPLER_REACH_PX = 112, 40
+MOTION_STEP_PX = 32  # strips grow with the motion in such steps, so that few sizes are compiled
+
+
+def is_stored_live(files: ModelFiles) -> bool:
+    """Whether only this module can run the folder."""
+    return files.network == "live" and files.format_version <= 4
+
+
+class StoredLiveModel:
+    """A `VideoModel` for the colour sensor. Its state holds the frame at scale 1, and the guides for its motion."""
+
+    def __init__(self, files: ModelFiles, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._encode = Graph(files.graph("encode"), ("stokes", *GUIDES))
+        self._motion = Graph(files.graph("motion"), ("flow",))
+        self._decode = Graph(files.graph("decode"), ("steering", "velocity"))
+        self._render = Graph(files.graph("render"), ("stokes",))
+        self._upsample = Graph(files.graph("upsample"), ("resized",))
+
+    def _strip_count(self, height: int, width: int) -> int:
+        return math.ceil(height * width / STRIP_PIXELS) if self._runtime.name == "cpu" else 1
+
+    def _upload(self, values: object) -> Tensor:
+        return self._runtime.upload(np.array(values, np.float32))
+
+    def encode(self, mosaic: Tensor) -> Tensors:
+        height, width = mosaic.shape[2:]
+        if (count := self._strip_count(height, width)) == 1:
+            return self._runtime.run(self._encode, mosaic=mosaic)
+        state: dict[str, Floats] = {}
+        for read, own in strips(height, count, ENCODER_REACH_PX):
+            for name, part in self._runtime.run(self._encode, mosaic=mosaic[:, :, read]).items():
+                axis = 1 if name == "stokes" else 2
+                step = (read.stop - read.start) // part.shape[axis]
+                if name not in state:
+                    state[name] = np.empty((*part.shape[:axis], height // step, *part.shape[axis + 1 :]), np.float32)
+                kept = part.swapaxes(0, axis)[(own.start - read.start) // step : (own.stop - read.start) // step]
+                state[name].swapaxes(0, axis)[own.start // step : own.stop // step] = kept
+        return state
+
+    def still(self, state: Tensors, grid: Grid | None) -> Tensor:
+        return self._enlarge(state["stokes"], grid)
+
+    def between(self, first: Tensors, second: Tensors, times: Sequence[float], grid: Grid | None) -> Iterator[Tensor]:
+        for time, decoded in zip(times, self._decoded(first, second, times), strict=True):
+            yield self._enlarge(self._blend(first["stokes"], second["stokes"], decoded["steering"], time), grid)
+
+    def velocities(self, first: Tensors, second: Tensors, times: Sequence[float]) -> list[Floats]:
+        """For each time, the (H / 8, W / 8, 2) velocities as (x, y) in pixels per frame."""
+        return [self._runtime.download(each["velocity"])()[0] for each in self._decoded(first, second, times)]
+
+    def _decoded(self, first: Tensors, second: Tensors, times: Sequence[float]) -> Iterator[Tensors]:
+        guides = {f"first_{name}": first[name] for name in GUIDES} | {f"second_{name}": second[name] for name in GUIDES}
+        flow = self._runtime.run(self._motion, first_luma=first["luma"], second_luma=second["luma"])["flow"]
+        for time in times:
+            yield self._runtime.run(self._decode, **guides, flow=flow, time=self._upload([[[[time]]]]))
+
+    def _blend(self, first: Tensor, second: Tensor, steering: Tensor, time: float) -> Tensor:
+        def render(first: Tensor, second: Tensor, steering: Tensor) -> Tensor:
+            frames, when = {"first_stokes": first, "second_stokes": second}, self._upload([[[[time]]]])
+            return self._runtime.run(self._render, **frames, steering=steering, time=when)["stokes"]
+
+        if (count := self._strip_count(*first.shape[1:3])) == 1:
+            return render(first, second, steering)
+        reach_px = max(time, 1 - time) * float(np.abs(steering[..., 1]).max()) + 3  # the vertical velocity, and taps
+        blended = np.empty_like(first)
+        for read, own in strips(first.shape[1], count, MOTION_STEP_PX * math.ceil(reach_px / MOTION_STEP_PX)):
+            part = render(first[:, read], second[:, read], steering[:, read.start // CELL_PX : read.stop // CELL_PX])
+            blended[:, own] = part[:, own.start - read.start : own.stop - read.start]
+        return blended
+
+    def _enlarge(self, stokes: Tensor, grid: Grid | None) -> Tensor:
+        if grid is None:
+            return stokes
+        shared = {"x": self._upload(grid.x), "pixel_size": self._upload([1 / grid.scale])}
+        if (count := self._strip_count(len(grid.y), len(grid.x))) == 1:
+            return self._runtime.run(self._upsample, stokes=stokes, y=self._upload(grid.y), **shared)["resized"]
+        height, enlarged = stokes.shape[1], np.empty((1, len(grid.y), len(grid.x), 3, 3), np.float32)
+        side = CELL_PX * (height // count // CELL_PX) + 4 * UPSAMPLER_REACH_PX
+        for span in spans(grid.y, grid.scale, height, side, UPSAMPLER_REACH_PX):
+            part = self._runtime.run(self._upsample, stokes=stokes[:, span.sensor], y=span.coordinates, **shared)
+            enlarged[:, span.output] = part["resized"][:, span.kept]
+        return enlarged

@@ -1,0 +1,45 @@
+"""Opens any model on a runtime."""
+
+from polarcam.engines.openvino import CpuRuntime
+from polarcam.engines.runtime import Runtime
+from polarcam.models.architectures import PolarVsr, Restormer
+from polarcam.models.files import ModelFiles
+from polarcam.models.linear.model import LinearModel
+from polarcam.models.live.stored import StoredLiveModel, is_stored_live
+from polarcam.models.model import Model, VideoModel
+from polarcam.models.polarapp.graphs import RestormerModel
+from polarcam.models.polarvsr.base import BaseModel
+from polarcam.models.polarvsr.model import PolarVsrModel
+from polarcam.polarimetry.mosaic import Sensor
+
+
+def reads_mono(files: ModelFiles) -> bool:
+    """Whether the network has weights for the mono sensor."""
+    return files.network == "live" and not is_stored_live(files)
+
+
+def base_files(files: ModelFiles) -> ModelFiles | None:
+    """The trained model that this one corrects, if there is one."""
+    return files.base if isinstance(files.architecture, PolarVsr) and files.architecture.base == "live" else None
+
+
+def _open_plain(files: ModelFiles | None, runtime: Runtime, sensor: Sensor) -> Model | StoredLiveModel:
+    if files is None:
+        return LinearModel(runtime, sensor)
+    if isinstance(files.architecture, Restormer):
+        return RestormerModel(files, runtime)
+    return StoredLiveModel(files, runtime)
+
+
+def open_base(files: ModelFiles | None, runtime: Runtime) -> BaseModel:
+    """A base for PolarVSR: `linear` if there are no files."""
+    if files and is_stored_live(files) and runtime.name.startswith("torch"):
+        runtime = CpuRuntime()
+    return BaseModel(_open_plain(files, runtime, "color"), runtime)
+
+
+def open_model(files: ModelFiles | None, runtime: Runtime, sensor: Sensor) -> Model | VideoModel:
+    """The model in these files, or `linear` if there are none."""
+    if files and isinstance(files.architecture, PolarVsr):
+        return PolarVsrModel(files, runtime, open_base(base_files(files), runtime))
+    return _open_plain(files, runtime, sensor)

@@ -1,0 +1,63 @@
+"""Runs a task's network on a small copy of a frame, and applies its maps at the frame's own size."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.core.bands import in_bands
+from polarcam.core.estimates import TASKS
+from polarcam.engines.runtime import Runtime
+from polarcam.models.files import TaskFiles
+from polarcam.models.model import model_graph
+from polarcam.polarimetry.resampling import resized
+from polarcam.polarimetry.shapes import Box
+from polarcam.polarimetry.stokes import Floats
+
+BAND_PIXELS = 30_000  # whose temporary planes stay in the cache
+
+
+def _between(start: float, stop: float, count: int, length: int) -> tuple[NDArray[np.int64], Floats]:
+    """For `count` pixels over a stretch of a map's axis: the map's pixel before each, and the share of the next."""
+    places = (length * (start + (stop - start) * (np.arange(count) + 0.5) / count) - 0.5).clip(0, length - 1)
+    before = np.minimum(places.astype(np.int64), length - 2)
+    return before, (places - before).astype(np.float32)
+
+
+class Estimator:
+    """Used and closed by the thread that opened it. It serves frames of one working shape."""
+
+    def __init__(self, files: TaskFiles, working_shape: tuple[int, int], runtime: Runtime) -> None:
+        self._runtime, self._task, self.working_shape = runtime, files.architecture.task, working_shape
+        self._graph = model_graph(files, "estimate", ("maps",))
+
+    def maps(self, stokes: Floats) -> Floats:
+        """The network's (maps, rows, columns) output for (H, W, colour, 3) values."""
+        small = resized(stokes, self.working_shape)
+        colors = self._runtime.upload(np.broadcast_to(small, (1, *small.shape[:2], 3, 3)).copy())
+        return self._runtime.download(self._runtime.run(self._graph, small=colors)["maps"])()[0]
+
+    def __call__(self, stokes: Floats, whole: Floats | None = None, part: Box = (0, 0, 1, 1)) -> Floats:
+        """(H, W, 3) normals, or the (H, W, colour) transmitted I.
+
+        If `stokes` is only a `part` of a frame, in shares of its sides, the network looks at the `whole` at any size.
+        """
+        task, (height, width, colors) = self._task, stokes.shape[:3]
+        maps = self.maps(stokes if whole is None else whole)
+        left, across = _between(part[0], part[2], width, maps.shape[2])
+        wide = maps[..., left] + across * np.diff(maps, axis=2)[..., left]
+        upper, down = _between(part[1], part[3], height, maps.shape[1])
+        wide, shares = np.ascontiguousarray(wide), down[:, None]
+        slopes = np.diff(wide, axis=1)
+        result = np.empty((height, width, 3 if task == "normals" else colors), np.float32)
+        stokes, step = np.broadcast_to(stokes, (height, width, 3, 3)), 1 + BAND_PIXELS // width
+
+        def work(start: int, stop: int) -> None:
+            for band in (slice(top, min(top + step, stop)) for top in range(start, stop, step)):
+                planes = TASKS[task].planes(stokes[band], wide[:, upper[band]] + shares[band] * slopes[:, upper[band]])
+                for index in range(result.shape[2]):
+                    result[band, :, index] = planes[index] if task == "normals" else np.maximum(planes[index], 0)
+
+        in_bands(work, height, stokes.size)
+        return result
+
+    def close(self) -> None:
+        self._runtime.close()

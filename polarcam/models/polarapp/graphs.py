@@ -1,0 +1,27 @@
+"""How Restormer runs. It only demosaicks, and is enlarged and interpolated as `linear` is."""
+
+from polarcam.engines.runtime import Graph, Runtime, Tensor
+from polarcam.engines.weightless import weightless_graph
+from polarcam.models.files import ModelFiles
+from polarcam.models.model import model_graph
+from polarcam.polarimetry.mosaic import TILE
+
+HALVE = weightless_graph("polarcam.models.polarapp", "Halve", ("halved",))
+
+
+class RestormerModel:
+    """A `Model` whose state is the frame at scale 1."""
+
+    motion_graph: Graph | None = None
+
+    def __init__(self, files: ModelFiles, runtime: Runtime) -> None:
+        self._runtime, self._demosaic = runtime, model_graph(files, "demosaic", ("demosaicked",))
+
+    def encode(self, mosaic: Tensor) -> Tensor:
+        return self._runtime.run(self._demosaic, mosaic=mosaic)["demosaicked"]
+
+    def stokes(self, state: Tensor, side: int) -> Tensor:
+        return state if side == TILE else self._runtime.run(HALVE, stokes=self.stokes(state, 2 * side))["halved"]
+
+    def upsample(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> None:
+        return None

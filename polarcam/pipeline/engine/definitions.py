@@ -1,0 +1,146 @@
+"""The engine's weightless graphs: from raw bytes to a mosaic and its flags, and from a level to the output's grid.
+
+Indices are float32, as every tensor is that is not uint8.
+"""
+
+# ruff: noqa: RUF012
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from polarcam.engines.definition import Example, GraphModule
+from polarcam.pipeline.engine.flags import REACH_TILES
+from polarcam.polarimetry.frames import CLIPPED, DARK
+from polarcam.polarimetry.mosaic import TILE, Sensor
+
+Arrays = dict[str, NDArray[Any]]
+COUNTS = Example((1, 1, 64, 88), (2, 3))
+STOKES = Example((1, 24, 40, 3, 3), (1, 2, 3))
+
+
+class Unpack(GraphModule):
+    """Counts from the sensor's bytes, least significant first, so that no more than those travel to a GPU."""
+
+    outputs = ("counts",)
+
+    def __init__(self, depth: int) -> None:
+        super().__init__()
+        self._depth, self.inputs = depth, {"octets": Example((1, 1, 64, 88 * depth), (2, 3), torch.uint8)}
+
+    def forward(self, octets: Tensor) -> tuple[Tensor, ...]:
+        values = octets.float()
+        return (values if self._depth == 1 else values[..., 0::2] + 256 * values[..., 1::2],)
+
+
+class Normalize(GraphModule):
+    """`levels` are the worth of a count, and the black level in those units."""
+
+    inputs = {"counts": COUNTS, "levels": Example((2,))}
+    outputs = ("mosaic",)
+
+    def forward(self, counts: Tensor, levels: Tensor) -> tuple[Tensor, ...]:
+        return (counts * levels[0] - levels[1],)
+
+
+class Calibrate(GraphModule):
+    """The mosaic that an ideal sensor would have given. `calibration.correction` explains it, and makes the inputs."""
+
+    inputs = {
+        "counts": COUNTS,
+        "terms": Example((1, 64, 4, 88), (1, 3)),
+        "levels": Example((2,)),
+        "steps": Example((4,)),
+    }
+    outputs = ("mosaic",)
+
+    def forward(self, counts: Tensor, terms: Tensor, levels: Tensor, steps: Tensor) -> tuple[Tensor, ...]:
+        dark, gain, of_s1, of_s2 = (terms * steps[:, None]).transpose(1, 2).split(1, dim=1)
+        values = (counts * levels[0] - levels[1] - dark) / gain
+        i90, i45, i135, i0 = functional.pixel_unshuffle(values, 2).split(1, dim=1)
+        s1, s2 = (functional.interpolate(each, scale_factor=2.0) for each in (i0 - i90, i45 - i135))
+        return (values - of_s1 * s1 - of_s2 * s2,)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        return {name: values + np.float32(0.5) for name, values in super().sample_inputs(random).items()}
+
+
+class Flags(GraphModule):
+    """The bits CLIPPED and DARK of each tile and colour, from the raw counts, since those are what clips.
+
+    The filters mix colours, so a clipped site flags all of them. Darkness is per colour. A `faulty` tile reads as dark.
+    """
+
+    inputs = {"counts": COUNTS, "thresholds": Example((2,)), "faulty": Example((1, 1, 16, 22), (2, 3), torch.uint8)}
+    outputs = ("flags",)
+
+    def __init__(self, sensor: Sensor) -> None:
+        super().__init__()
+        self._sensor = sensor
+
+    def forward(self, counts: Tensor, thresholds: Tensor, faulty: Tensor) -> tuple[Tensor, ...]:
+        peaks = functional.max_pool2d(functional.max_pool2d(counts, TILE), 2 * REACH_TILES + 1, 1, REACH_TILES)
+        if self._sensor == "mono":
+            means = functional.avg_pool2d(counts, TILE)
+        else:
+            red, green, other, blue = functional.pixel_unshuffle(functional.avg_pool2d(counts, 2), 2).split(1, dim=1)
+            means = torch.cat([red, (green + other) / 2, blue], dim=1)
+        dark = ((means < thresholds[1]).float() + faulty.float()).clamp(0, 1)
+        return ((CLIPPED * (peaks >= thresholds[0]).float() + DARK * dark).permute(0, 2, 3, 1).to(torch.uint8),)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        faulty = (random.random(self.inputs["faulty"].shape) < 0.1).astype(np.uint8)
+        return super().sample_inputs(random) | {"thresholds": np.array([0.998, 0.45], np.float32), "faulty": faulty}
+
+
+class Window(GraphModule):
+    """The rectangle with these consecutive rows and columns. Its place is a run-time input."""
+
+    inputs = {"stokes": STOKES, "rows": Example((10,), (0,)), "columns": Example((14,), (0,))}
+    outputs = ("window",)
+
+    def forward(self, stokes: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+        return (stokes.index_select(1, rows.long()).index_select(2, columns.long()),)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        rows, columns = np.arange(3, 13, dtype=np.float32), np.arange(20, 34, dtype=np.float32)
+        return super().sample_inputs(random) | {"rows": rows, "columns": columns}
+
+
+class Resample(GraphModule):
+    """Filters each axis by its (outputs, taps) indices and weights: area means, or a cubic kernel."""
+
+    inputs = {
+        "stokes": STOKES,
+        "rows": Example((10, 4), (0, 1)),
+        "row_weights": Example((10, 4), (0, 1)),
+        "columns": Example((50, 4), (0, 1)),
+        "column_weights": Example((50, 4), (0, 1)),
+    }
+    outputs = ("resampled",)
+
+    def forward(
+        self, stokes: Tensor, rows: Tensor, row_weights: Tensor, columns: Tensor, column_weights: Tensor
+    ) -> tuple[Tensor, ...]:
+        pixels = stokes.flatten(3).flatten(0, 1)
+        pixels = (pixels[rows.long()] * row_weights[:, :, None, None]).sum(dim=1)
+        pixels = (pixels[:, columns.long()] * column_weights[:, :, None]).sum(dim=2)
+        return (pixels.reshape(1, pixels.shape[0], pixels.shape[1], -1, 3),)
+
+    def sample_inputs(self, random: np.random.Generator) -> Arrays:
+        inputs = super().sample_inputs(random)
+        return inputs | {"rows": np.floor(24 * inputs["rows"]), "columns": np.floor(40 * inputs["columns"])}
+
+
+class Rotate(GraphModule):
+    """Turns the AoP counter-clockwise. `turn` holds the cosine and the sine of twice the angle."""
+
+    inputs = {"stokes": STOKES, "turn": Example((2,))}
+    outputs = ("rotated",)
+
+    def forward(self, stokes: Tensor, turn: Tensor) -> tuple[Tensor, ...]:
+        (s0, s1, s2), cos, sin = stokes.split(1, dim=4), turn[0], turn[1]
+        return (torch.cat([s0, cos * s1 - sin * s2, sin * s1 + cos * s2], dim=4),)

@@ -1,0 +1,157 @@
+"""Where things lie: a frame in its padded mosaic, and an output's pixels in one of the model's levels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.models.model import SIDES
+from polarcam.models.tiles import CELL_PX
+from polarcam.pipeline.engine.requests import Request
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import TILE, pad_tiles
+from polarcam.polarimetry.resampling import SMALLEST_SCALE, area_taps, cubic_taps, output_coordinates
+from polarcam.polarimetry.resampling_kernel import Taps
+from polarcam.polarimetry.shapes import Box
+from polarcam.polarimetry.stokes import Floats
+
+SMALLEST_SIDE = 64
+UPSAMPLER_REACH_PX = 40
+SIZE_STEP = 128  # of tensors that follow a pane
+PANE_SLACK = 48  # output pixels by which a box may outgrow its pane when it is rounded to whole tiles
+CUBIC_TAPS = 4
+
+
+def _round_up(value: float, step: int) -> int:
+    return step * math.ceil(value / step)
+
+
+@dataclass(frozen=True)
+class FrameGeometry:
+    """A frame's (height, width), and the rows and columns by which it starts inside its first tile."""
+
+    shape: tuple[int, int]
+    phase: tuple[int, int]
+
+    @classmethod
+    def of(cls, raw: RawFrame) -> "FrameGeometry":
+        height, width = raw.mosaic.shape
+        return cls((height, width), raw.layout.phase)
+
+    @property
+    def padded_shape(self) -> tuple[int, int]:
+        height, width = (max(SMALLEST_SIDE, sum(sizes)) for sizes in zip(self.shape, self.phase, strict=True))
+        return _round_up(height, CELL_PX), _round_up(width, CELL_PX)
+
+    def pad(self, plane: NDArray[Any]) -> NDArray[Any]:
+        """Grows an (H, W) plane to start on a whole tile and to suit the models."""
+        height, width = (self.padded_shape[axis] - self.shape[axis] - self.phase[axis] for axis in (0, 1))
+        return pad_tiles(plane, self.phase, (height, width))
+
+    def covering(self, box: Box | None) -> tuple[range, range]:
+        """The rows and columns around a box, in steps of four pixels, and with one to spare for interpolation."""
+
+        def span(start: float, stop: float, length: int) -> range:
+            first = TILE * math.floor(min(max(start - 1, 0), length - TILE) / TILE)
+            return range(first, min(max(_round_up(min(stop + 1, length), TILE), first + TILE), length))
+
+        left, top, right, bottom = box or (0, 0, self.shape[1], self.shape[0])
+        return span(top, bottom, self.shape[0]), span(left, right, self.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The output's rows or columns. Where the tensor is longer than the output, the last one repeats."""
+
+    count: int
+    """Of the output."""
+    centres: Floats
+    """In the padded mosaic."""
+    window: range
+    """What they read of the level."""
+    level_length: int
+    taps: Taps | None
+    """Into the window, or None if the window is the output."""
+
+    @property
+    def tiles(self) -> NDArray[np.int64]:
+        """The tile under each centre."""
+        return (self.centres + 0.5).astype(np.int64) // TILE
+
+
+@dataclass(frozen=True, eq=False)
+class Viewport:
+    """How one request is served from frames of one geometry."""
+
+    box: tuple[int, int, int, int]
+    scale: float
+    side: int
+    rows: Axis
+    columns: Axis
+
+    @property
+    def tensor_shape(self) -> tuple[int, int]:
+        return len(self.rows.centres), len(self.columns.centres)
+
+    @property
+    def is_whole_level(self) -> bool:
+        return all(len(axis.window) == axis.level_length for axis in (self.rows, self.columns))
+
+
+def _side(scale: float, phase: tuple[int, int], *, exact: bool) -> int:
+    """The smallest level that is fine enough. For `exact` area means, its pixels must tile those of the output."""
+    for side in SIDES:
+        pixel = TILE // side
+        aligned = (1 / scale) % pixel == phase[0] % pixel == phase[1] % pixel == 0
+        if scale * pixel <= 1 and (aligned or not exact):
+            return side
+    return TILE
+
+
+def _axis(
+    span: range, phase: int, padded: int, scale: float, side: int, capacity: int | None, reach: float, whole: bool
+) -> Axis:
+    """`reach` is the most pixels of the level that one of the output may span, if the tensor has a `capacity`."""
+    centres = output_coordinates(len(span), scale) + np.float32(span.start + phase)
+    count, length, ratio = len(centres), padded * side // TILE, scale * TILE / side
+    first, remainder = divmod((span.start + phase) * side, TILE)
+    if capacity:
+        centres = np.pad(centres, (0, capacity - count), mode="edge")
+    elif ratio == 1 and not remainder:
+        return Axis(count, centres, range(first, first + count), length, None)
+    at = centres if side == TILE else (centres + np.float32(0.5)) * np.float32(side / TILE) - np.float32(0.5)
+    margin = UPSAMPLER_REACH_PX if scale > 1 else TILE
+    size = _round_up(len(centres) * (reach if capacity else 1 / ratio) + 2 * margin + CELL_PX, CELL_PX)
+    size = length if whole else min(size, length)
+    start = min(max(CELL_PX * math.floor((at[0] - margin) / CELL_PX), 0), length - size)
+    indices, weights = cubic_taps(at, length) if scale > 1 else area_taps(at, ratio, length)
+    if capacity:
+        spare = (0, 0), (0, max(CUBIC_TAPS, math.ceil(reach) + 2) - weights.shape[1])
+        indices, weights = np.pad(indices, spare), np.pad(weights, spare)
+    return Axis(count, centres, range(start, start + size), length, ((indices - start).clip(0, size - 1), weights))
+
+
+def plan_viewport(frame: FrameGeometry, request: Request, *, has_levels: bool, fixed_sizes: bool) -> Viewport:
+    """Chooses the level, the window of it and the taps.
+
+    With `fixed_sizes`, the tensors for a pane or a box come in few sizes, since each size is compiled.
+    """
+    spans, scale = frame.covering(request.box), request.scale
+    capacities: list[int | None] = [None, None]
+    pane = request.pane if fixed_sizes else None
+    if pane:
+        sides = zip(pane[::-1], frame.shape, strict=True)
+        sizes = [_round_up(max(own + PANE_SLACK, SMALLEST_SCALE * length), SIZE_STEP) for own, length in sides]
+        scale, capacities = min(scale, sizes[0] / len(spans[0]), sizes[1] / len(spans[1])), [*sizes]
+    elif fixed_sizes and request.box:
+        capacities = [max(SIZE_STEP, 2 ** math.ceil(math.log2(len(span) * scale))) for span in spans]
+    side = _side(scale, frame.phase, exact=not (request.views or pane)) if has_levels else TILE
+    reach = 1 if scale > 1 else 2 if pane else side / TILE / scale
+    whole = not (request.box or pane)
+    rows, columns = (
+        _axis(spans[axis], frame.phase[axis], frame.padded_shape[axis], scale, side, capacities[axis], reach, whole)
+        for axis in (0, 1)
+    )
+    return Viewport((spans[1].start, spans[0].start, spans[1].stop, spans[0].stop), scale, side, rows, columns)

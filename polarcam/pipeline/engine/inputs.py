@@ -1,0 +1,100 @@
+"""The way onto the device: from a raw frame to its counts, its calibrated mosaic and its quality flags."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polarcam.calibration.correction import Correction, Operands, own_correction
+from polarcam.core.compiled import for_kernels
+from polarcam.engines.constants import Constants
+from polarcam.engines.runtime import Runtime, Tensor
+from polarcam.pipeline.engine.flags import faulty_tiles, find_flags, flag_thresholds
+from polarcam.pipeline.engine.geometry import FrameGeometry
+from polarcam.pipeline.engine.graphs import CALIBRATE, FLAGS, NORMALIZE, UNPACK
+from polarcam.polarimetry.frames import Marks, RawFrame
+from polarcam.polarimetry.mosaic import TILE
+
+Region = tuple[Correction | None, tuple[int, int], FrameGeometry]
+"""A frame's correction, its origin on the sensor and its geometry: all that its per-site tables depend on."""
+
+
+def _region(raw: RawFrame) -> Region:
+    correction = own_correction(raw)
+    return correction, raw.layout.origin if correction else (0, 0), FrameGeometry.of(raw)
+
+
+def _padded_terms(region: Region) -> NDArray[np.int16]:
+    correction, origin, geometry = region
+    assert correction
+    terms = correction.terms_in(origin, geometry.shape)
+    if geometry.padded_shape != geometry.shape:
+        return np.stack([geometry.pad(plane) for plane in terms.swapaxes(0, 1)], axis=1)
+    return np.ascontiguousarray(terms)
+
+
+@lru_cache(maxsize=2)
+def _faulty(region: Region) -> Marks:
+    correction, origin, geometry = region
+    if not correction:
+        return np.zeros((1, 1, *np.floor_divide(geometry.padded_shape, TILE)), np.uint8)
+    sites, (top, left), (height, width) = np.zeros(geometry.padded_shape, bool), geometry.phase, geometry.shape
+    sites[top : top + height, left : left + width] = correction.faulty_in(origin, geometry.shape)
+    return faulty_tiles(sites)[None, None]
+
+
+def _thresholds(raw: RawFrame) -> tuple[float, float]:
+    layout, correction = raw.layout, own_correction(raw)
+    return flag_thresholds(replace(layout, black_level=correction.black_level(layout)) if correction else layout)
+
+
+def host_flags(raw: RawFrame) -> Marks:
+    """(rows, columns, colour) flags of the padded mosaic's tiles. It needs no runtime, so any thread may call it."""
+    counts, thresholds = FrameGeometry.of(raw).pad(raw.mosaic)[None, None], np.array(_thresholds(raw), np.float32)
+    return find_flags(raw.layout.sensor, counts, thresholds, _faulty(_region(raw)))[0][0]
+
+
+class InputStage:
+    """Keeps a calibration's tables on the device between frames."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._constants = runtime, Constants(runtime)
+        self.has_kernels = runtime.name == "cpu"
+        """Kernels read integer arrays where they are."""
+        self._terms: Callable[[Region], Tensor] = lru_cache(maxsize=2)(self._upload_terms)
+        self._faulty: Callable[[Region], Tensor] = lru_cache(maxsize=2)(lambda at: runtime.upload(_faulty(at)))
+
+    def _upload_terms(self, region: Region) -> Tensor:
+        terms = _padded_terms(region)[None]
+        return terms if self.has_kernels else self._runtime.upload(terms.astype(np.float32))
+
+    def counts(self, raw: RawFrame) -> Tensor:
+        """The padded (1, 1, H, W) mosaic in the sensor's units."""
+        counts: NDArray[Any] = for_kernels(FrameGeometry.of(raw).pad(raw.mosaic))[None, None]
+        if self.has_kernels or counts.dtype == np.float32:
+            return self._runtime.upload(counts)
+        return self._runtime.run(UNPACK[counts.itemsize], octets=self._runtime.upload(counts.view(np.uint8)))["counts"]
+
+    def operands(self, raw: RawFrame) -> Operands | None:
+        """The frame's correction, for a kernel that applies it as it reads."""
+        if not (correction := own_correction(raw)):
+            return None
+        return self._terms(_region(raw))[0], *correction.factors(raw.layout)
+
+    def mosaic(self, raw: RawFrame, counts: Tensor) -> Tensor:
+        """Calibrated, with black at 0 and white at 1."""
+        if correction := own_correction(raw):
+            levels, steps = (self._constants(*each.tolist()) for each in correction.factors(raw.layout))
+            terms = self._terms(_region(raw))
+            return self._runtime.run(CALIBRATE, counts=counts, terms=terms, levels=levels, steps=steps)["mosaic"]
+        span = raw.layout.white_level - raw.layout.black_level
+        levels = self._constants(1 / span, raw.layout.black_level / span)
+        return self._runtime.run(NORMALIZE, counts=counts, levels=levels)["mosaic"]
+
+    def flags(self, raw: RawFrame, counts: Tensor) -> Tensor:
+        """(1, H / 4, W / 4, colour) uint8."""
+        thresholds, faulty = self._constants(*_thresholds(raw)), self._faulty(_region(raw))
+        return self._runtime.run(FLAGS[raw.layout.sensor], counts=counts, thresholds=thresholds, faulty=faulty)["flags"]

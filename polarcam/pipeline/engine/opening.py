@@ -1,0 +1,64 @@
+"""Opens an engine for a model's name and a value of `--backend`."""
+
+import logging
+from contextlib import closing
+from functools import partial
+
+from polarcam.engines.runtime import Runtime
+from polarcam.engines.selection import check_backend, open_on_backend
+from polarcam.models.architectures import PolarVsr
+from polarcam.models.files import ModelFiles, find_model
+from polarcam.models.live.stored import is_stored_live
+from polarcam.models.loading import base_files, open_model, reads_mono
+from polarcam.pipeline.engine.engine import Engine
+from polarcam.pipeline.engine.parity import PROBE_SHAPE, difference, workload
+from polarcam.polarimetry.frames import RawFrame
+from polarcam.polarimetry.mosaic import Sensor
+from polarcam.polarimetry.stokes import Floats
+
+log = logging.getLogger(__name__)
+
+
+def _files(model: str, sensor: Sensor) -> ModelFiles | None:
+    files = None if model == "linear" else find_model(model)
+    return files if files and (sensor == "color" or reads_mono(files)) else None
+
+
+def model_for(model: str, sensor: Sensor) -> str:
+    """The model that really runs: `linear` in place of a network that cannot read this sensor."""
+    return model if sensor == "color" or _files(model, sensor) else "linear"
+
+
+def build_engine(model: str, sensor: Sensor, runtime: Runtime) -> Engine:
+    """An engine on a runtime of the caller's, with no parity check."""
+    files = _files(model, sensor)
+    return Engine(model if files else "linear", open_model(files, runtime, sensor), runtime, sensor)
+
+
+def open_engine(model: str, backend: str, sensor: Sensor = "color", shape: tuple[int, int] = PROBE_SHAPE) -> Engine:
+    """A GPU is first compared with the CPU on frames of this (height, width). The engine takes any size."""
+    check_backend(backend)
+    files = _files(model, sensor)
+    if model != "linear" and not files:
+        log.warning("The network is for the colour sensor, so mono data use the linear model.")
+    if files and backend == "torch" and is_stored_live(files):
+        log.warning("PyTorch cannot run a live model of format %d, so it runs on the CPU.", files.format_version)
+        backend = "cpu"
+    if files and isinstance(files.architecture, PolarVsr):
+        shape = PROBE_SHAPE  # it runs in tiles, and a whole frame takes the CPU minutes
+    graphs = [
+        path for each in (files, files and base_files(files)) if each for path in sorted(each.folder.glob("*.onnx"))
+    ]
+    return open_on_backend(
+        backend,
+        partial(build_engine, model, sensor),
+        check=partial(difference, shape=shape),
+        workload=partial(workload, shape=shape),
+        key=[*graphs, sensor, shape],
+    )
+
+
+def linear_stokes(raw: RawFrame, scale: float) -> Floats:
+    """One frame's (H, W, colour, 3) values by `linear` on the CPU, with no AoP zero applied."""
+    with closing(open_engine("linear", "cpu", raw.layout.sensor)) as engine:
+        return engine.still(engine.encode(raw), scale)

@@ -1,0 +1,121 @@
+"""The parity check: compares one engine with another on a moving, textured, polarized probe."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from polarcam.calibration.correction import IDEAL
+from polarcam.calibration.file import Calibration
+from polarcam.display.views import Display
+from polarcam.models.polarapp.estimator import Estimator
+from polarcam.pipeline.engine.engine import Downloaded, Engine
+from polarcam.pipeline.engine.requests import Request
+from polarcam.polarimetry import mosaic
+from polarcam.polarimetry.frames import Layout, RawFrame
+from polarcam.polarimetry.mosaic import Sensor
+from polarcam.polarimetry.stokes import Floats, from_polarization
+
+PROBE_SHAPE = 96, 128
+PROBE_MOTION_PX = 3
+PROBE_VIEWS = ("intensity", "dolp", "aop", "s1")
+# Of Stokes values, with white at 1. A count of an 8-bit frame is 0.004.
+RMS_TOLERANCE, WORST_TOLERANCE = 0.001, 0.02
+# Where two motions match equally well, rounding picks one. So this share of an interpolated frame is not compared.
+TIED_SHARE = 0.02
+# AoP is arbitrary where there is no polarization, and flags have thresholds. So a share of the pixels may differ.
+COLOR_TOLERANCE, OFF_COLOR_SHARE = 12, 0.03
+MAP_TOLERANCE = 0.02  # RMS, of a task's maps, whose values are about 1
+
+
+def probe_scene(shape: tuple[int, int]) -> Floats:
+    """(H, W, 3, 3) Stokes values that are the same on every call."""
+    random, (height, width) = np.random.default_rng(0), shape
+
+    def field(grain_px: int, channels: int) -> Floats:
+        coarse = random.random((height // grain_px + 2, width // grain_px + 2, channels), np.float32)
+        return np.reshape(cv2.resize(coarse, (width, height)), (height, width, channels))
+
+    return from_polarization(0.05 + 0.2 * field(5, 1) + 0.2 * field(24, 3), 0.6 * field(32, 1), 3 * field(48, 1))
+
+
+def probe_calibration(sensor: Sensor, shape: tuple[int, int]) -> Calibration:
+    """Errors of a few per cent at every site, one faulty site, and an AoP zero."""
+    height, width = shape[0] + shape[0] % 2, shape[1] + shape[1] % 2
+    ideal = np.vstack([[0.01] * 4, [1] * 4, IDEAL.T]).astype(np.float32).reshape(4, 2, 2)
+    spreads = np.array([0.004, 0.04, 0.04, 0.04], np.float32)[:, None, None]
+    errors = spreads * (np.random.default_rng(0).random((4, height, width), np.float32) - 0.5)
+    maps = (np.tile(ideal, (1, height // 2, width // 2)) + errors).astype(np.float16)
+    maps[1, height // 2, width // 2] = 0
+    return Calibration(sensor=sensor, maps=maps, aop_zero_deg=20, steps=("dark", "flat", "polarized"))
+
+
+@lru_cache(maxsize=1)
+def probe_frames(sensor: Sensor = "color", shape: tuple[int, int] = PROBE_SHAPE) -> tuple[RawFrame, RawFrame]:
+    """Two 8-bit frames of a scene that moves, with a clipped patch and a dark one."""
+    scene = probe_scene((shape[0], shape[1] + PROBE_MOTION_PX))[:, :, : mosaic.color_count(sensor)]
+    scene[:8, 8:16], scene[-8:, 8:24] = (2, 0, 0), 0
+    views = scene[:, :-PROBE_MOTION_PX], scene[:, PROBE_MOTION_PX:]
+    first, second = (np.rint(255 * mosaic.sample(view)).astype(np.uint8) for view in views)
+    return RawFrame(first, Layout(sensor)), RawFrame(second, Layout(sensor), 1, 1)
+
+
+def _results(engine: Engine, shape: tuple[int, int]) -> Iterator[tuple[Downloaded, bool]]:
+    """Each result, and whether it is interpolated. Both depths, calibration and every level have their own graphs."""
+    plain, other = probe_frames(engine.sensor, shape)
+    deep = Layout(engine.sensor, white_level=65535, black_level=300)
+    calibration = probe_calibration(engine.sensor, shape)
+    calibrated = replace(other, mosaic=other.mosaic * np.uint16(257), layout=deep, calibration=calibration)
+    first, second, third = map(engine.encode, (plain, other, calibrated))
+    small, views = Request(0.25), Request(0.5, views=PROBE_VIEWS, display=Display(marks="all"))
+    stills = (first, Request()), (second, Request(1.5, box=(8, 8, 72, 56))), (third, small), (third, views)
+    for frame, request in stills:
+        output = engine.captured(frame, engine.viewport(plain, request))
+        yield engine.download(output, request, calibration.aop_zero_deg * (frame is third))(), False
+    # A replayed CUDA graph that ignores its inputs is still right the first time.
+    for pair, time, request in (
+        ((first, second), 0.4, small),
+        ((second, first), 0.3, small),
+        ((first, second), 0.5, views),
+    ):
+        (output,) = engine.interpolated(*pair, [time], engine.viewport(plain, request))
+        yield engine.download(output, request)(), True
+
+
+def _stokes_difference(values: Floats, expected: Floats, interpolated: bool) -> str | None:
+    error = np.abs(values - expected).reshape(-1, values.shape[2] * 3)
+    if interpolated and np.isfinite(error).all():
+        worst_of_pixel = error.max(axis=1)
+        error = error[worst_of_pixel <= np.quantile(worst_of_pixel, 1 - TIED_SHARE)]
+    worst, rms = error.max(), np.sqrt(np.square(error, out=error).mean(dtype=np.float64))
+    return None if rms <= RMS_TOLERANCE and worst <= WORST_TOLERANCE else f"{rms:.2g} RMS and {worst:.2g} at worst"
+
+
+def difference(engine: Engine, reference: Engine, shape: tuple[int, int] = PROBE_SHAPE) -> str | None:
+    """How the two differ in Stokes values or in pictures, or None if they agree within the tolerances."""
+    for (made, interpolated), (expected, _) in zip(_results(engine, shape), _results(reference, shape), strict=True):
+        if made.stokes is not None and expected.stokes is not None:
+            if found := _stokes_difference(made.stokes, expected.stokes, interpolated):
+                return found
+            if (share := np.mean(made.find_marks() != expected.find_marks())) > OFF_COLOR_SHARE:
+                return f"the flags of {share:.0%} of the pixels"
+        for name, picture in made.pictures.items():
+            distance = cv2.absdiff(np.ascontiguousarray(picture), np.ascontiguousarray(expected.pictures[name]))
+            if (share := np.mean(distance.max(axis=2) > COLOR_TOLERANCE)) > OFF_COLOR_SHARE:
+                return f"{share:.0%} of the view {name}"
+    return None
+
+
+def workload(engine: Engine, shape: tuple[int, int] = PROBE_SHAPE) -> None:
+    """A typical frame for the window, waited for, by which two back ends are timed."""
+    raw, request = probe_frames(engine.sensor, shape)[0], Request(0.5, views=PROBE_VIEWS)
+    engine.download(engine.captured(engine.encode(raw), engine.viewport(raw, request)), request)()
+
+
+def map_difference(estimator: Estimator, reference: Estimator) -> str | None:
+    """The same check for a task's network."""
+    scene = probe_scene(estimator.working_shape)
+    rms = np.sqrt(np.mean(np.square(estimator.maps(scene) - reference.maps(scene))))
+    return None if rms <= MAP_TOLERANCE else f"{rms:.2g} RMS"
