@@ -36,7 +36,7 @@ def take_pictures(window: MainWindow) -> None:
 
     window.menus.keep_rate.trigger()
     window.bar._folder = Path("recordings")
-    until(lambda: window.shown and not window.shown.standing_in)
+    until(lambda: window.shown and not window.shown.fallback_reason)
     window.stage.put("R1", Ellipse(34, 56, 36, 36))
     until(lambda: window.measures.traces.count)
     run_for(9)
@@ -61,7 +61,7 @@ def take_pictures(window: MainWindow) -> None:
     for position, mark in ((15, window.bar.mark_in), (30, window.bar.mark_out)):
         window.bar.player.pause(position)
         mark.trigger()
-    until(lambda: window.shown and window.shown.held and not window.shown.standing_in)
+    until(lambda: window.shown and window.shown.held and not window.shown.fallback_reason)
     start = Recipe("mp4", window.panes.views, window.viewer.options, slow=8)
     dialog = ExportDialog(window, start, Path("run-slow"), window.bar.player.span, window.bar.clip.fps)
     dialog.show()
@@ -78,7 +78,7 @@ def take_pictures(window: MainWindow) -> None:
     window.side.setCurrentIndex(1)
     window.display_panel.brightness.setValue(1.5)
     window.stage.look_at(QRectF(-40, -40, 80, 80).translated(QPointF(160 + 256 * ball.x, 128 - 256 * ball.y)))
-    until(lambda: "glare" in window.shown.pictures and not window.shown.standing_in)
+    until(lambda: "glare" in window.shown.pictures and not window.shown.fallback_reason)
     save("guide-glare")
 
 

@@ -75,7 +75,7 @@ class Soak:
         self.window = window = MainWindow(
             partial(starting_options, arguments), preferences, partial(connect, arguments)
         )
-        window.notice.complain = self.fail
+        window.notice.warning = self.fail
         for model in {*models, "linear"}:
             if window.model_bar.model.findData(model) < 0:
                 window.model_bar.model.addItem(model, model)
@@ -223,7 +223,7 @@ class Soak:
         self.done[action.__name__] += 1
         yield from action() or ()
         yield self.random.choice([0, 0.05, 0.3, 1, 2])
-        self.fail(self.window.viewer.failure or self.window.measures.gauge.failure)
+        self.fail(self.window.viewer.failure or self.window.measures.worker.failure)
         if time.process_time() > MOST_CORES * self.elapsed_s + 10:
             self.set_paused(True)
             yield 3

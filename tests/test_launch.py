@@ -64,10 +64,11 @@ def test_the_window_benchmark_counts_painted_and_recorded_frames(cli, tmp_path, 
     monkeypatch.setattr("polarcam.app.gui.launch.check_display", lambda: None)
     monkeypatch.setattr("polarcam.app.gui.benchmark.SETTLED_S", 0)
     monkeypatch.setattr("polarcam.app.gui.benchmark.starting_options", lambda *_: Options("linear"))
-    assert cli("bench", "window", "--size", "64x64", "--seconds", 0.3, "--folder", tmp_path, "--json") == 0
+    cases = "--cases", "demo", "replay", "recording-calibrated"
+    assert cli("bench", "window", *cases, "--size", "64x64", "--seconds", 0.3, "--folder", tmp_path, "--json") == 0
     rows = json.loads(cli.out)["window"]
-    assert [(row["recorded"] > 0, row["lost"]) for row in rows] == [(False, 0)] * 2 + [(True, 0)] * 3
-    assert all(row["painted_fps"] > 0 and row["drawn_by"].startswith("linear") for row in rows)
+    assert [(row["recorded"] > 0, row["lost"]) for row in rows] == [(False, 0), (False, 0), (True, 0)]
+    assert all(row["painted_fps"] >= row["captured_fps"] > 0 and row["drawn_by"].startswith("linear") for row in rows)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -47,9 +47,9 @@ def test_a_synthetic_recording_replays_byte_for_byte(cli, tmp_path):
 @pytest.mark.parametrize("broken", [False, True])
 def test_a_hung_engine_and_an_unpolled_window_do_not_touch_the_recording(tmp_path, monkeypatch, broken):
     if broken:
-        monkeypatch.setattr(Viewer, "_route", lambda _: 1 / 0)
+        monkeypatch.setattr(Viewer, "_route_stream", lambda _: 1 / 0)
     released = threading.Event()
-    monkeypatch.setattr(Reconstructor, "push", lambda *_: released.wait() and [])
+    monkeypatch.setattr(Reconstructor, "submit", lambda *_: released.wait() and [])
     camera, viewer = SyntheticCamera(CameraSettings(fps=500), (64, 48)), Viewer(Options())
     with closing(CaptureController(camera)) as controller:
         controller.add_listener(feed := LiveFeed(viewer, controller))
@@ -66,7 +66,7 @@ def test_the_display_yields_to_a_recorder_that_is_behind(tmp_path, monkeypatch):
     go, write, offered = threading.Event(), RecordingWriter.write, []
     monkeypatch.setattr(RecordingWriter, "write", lambda *arguments: go.wait(60) and write(*arguments))
     monkeypatch.setattr(recorder_module, "QUEUE_BYTES", 50 * (INFO.frame_bytes + recorder_module.FRAME_OVERHEAD_BYTES))
-    monkeypatch.setattr("polarcam.pipeline.viewing.live_feed.LONGEST_YIELD_S", 600)
+    monkeypatch.setattr("polarcam.pipeline.viewing.live_feed.LONGEST_THROTTLE_S", 600)
     monkeypatch.setattr(Viewer, "offer", lambda _, moment, jump: offered.append(moment.raw.frame_id))
     with closing(CaptureController(SyntheticCamera(CameraSettings(fps=100), (12, 8)))) as controller:
         feed = LiveFeed(viewer := Viewer(Options()), controller)

@@ -1,144 +1,170 @@
-"""The choice of model by speed. Times are made up, so that no test depends on this machine's."""
+"""The viewer's threads, on an engine that draws nothing and whose times are made up; the plot; the measurements."""
 
 import threading
-from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from polarcam.engines.linear import LinearEngine
 from support import counts, uniform, wait_until
 
 from polarcam import Layout, RawFrame, measure, reconstruct
-from polarcam.pipeline import reconstruction
-from polarcam.pipeline.crops import Crop, Moment
-from polarcam.pipeline.reconstruction import Options
-from polarcam.pipeline.viewing.drawing import Drawer
-from polarcam.pipeline.viewing.gauge import Gauge, Order
-from polarcam.pipeline.viewing.planning import Speeds, Wish, plans
+from polarcam.pipeline.engine.requests import Result
+from polarcam.pipeline.reconstruction import Moment, Options
+from polarcam.pipeline.viewing import rendering
+from polarcam.pipeline.viewing import viewer as viewer_module
+from polarcam.pipeline.viewing.costs import CostModel, encoded_area
+from polarcam.pipeline.viewing.measuring import MeasurementRequest, MeasurementWorker
+from polarcam.pipeline.viewing.planning import ViewRequest
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.viewing.viewer import Viewer
 
-SENSOR = RawFrame(np.zeros((2048, 2448), np.uint8), Layout())
 RAW = RawFrame(counts(uniform(shape=(768, 1024))), Layout())
-OVERVIEW = Wish(Options(), box=(0, 0, 1024, 768), magnification=0.3)
+OVERVIEW = ViewRequest(Options(interpolate=2), box=(0, 0, 1024, 768), magnification=0.3)
 ZOOMED = replace(OVERVIEW, box=(500, 300, 620, 380), magnification=4)
 
 
-@contextmanager
-def viewing(monkeypatch, seconds_per_pixel, compiled=None):
-    def open_engine(model, backend, job):
-        if model != "linear":
-            opened.append(job.shape)
-            assert not compiled or compiled.wait(60)
-        (engine := LinearEngine(job)).model = model
-        return engine
+@pytest.fixture
+def rig(monkeypatch):
+    """A viewer of a camera at 30 fps. The network compiles for each box on the CPU, once `rig.may_compile` is set."""
 
-    def time_trial(drawer, raw, plan, wish, budget_s):
-        list(drawer.stream(Moment(raw), plan, wish, jump=True))
-        return plan.crop.pixels * seconds_per_pixel
+    class FakeReconstructor:
+        def __init__(self, options, _):
+            self.model, self.on_gpu = options.model, rig.gpu and options.backend != "cpu"
+            self.compiled, self.previous = set(), None
+
+        def is_ready(self, raw, request):
+            return self.model == "linear" or (self.on_gpu or request.box) in self.compiled
+
+        def result(self, raw, request, step=0):
+            if not self.is_ready(raw, request):
+                rig.compiling.append(request.box)
+                assert rig.may_compile.wait(60)
+                self.compiled.add(self.on_gpu or request.box)
+            pictures = {"aop": np.zeros((1, 1, 4), np.uint8)}
+            timestamp_ns = (raw.timestamp_ns + (self.previous if step else raw).timestamp_ns) // 2
+            return Result(None, pictures, request.box, request.scale, raw, step, timestamp_ns, self.model, "fake")
+
+        def render(self, moment, request):
+            return self.result(moment.raw, request)
+
+        def submit(self, raw, request):
+            steps = [*range(1, request.interpolate if self.previous else 0), 0]
+            results, self.previous = [self.result(raw, request, step) for step in steps], raw
+            rig.calls.append(("submit", self.model, raw.frame_id))
+            return (rig.calls.append(("wait", self.model, raw.frame_id)) or result for result in results)
+
+        def reset(self):
+            self.previous = None
+
+        close = reset
+
+    def time_trial(renderer, raw, plan, request):
+        trial(renderer, raw, plan, request)
+        return rig.seconds_per_pixel * encoded_area(plan.box)
+
+    def offer():
+        rig.count += 1
+        viewer.offer(Moment(replace(RAW, frame_id=rig.count, timestamp_ns=round(rig.count * viewer.period_s * 1e9))))
 
     def until(condition, *, streaming=True):
         def found():
             if streaming:
-                viewer.offer(Moment(RAW))
-            return (shown := viewer.poll()) and condition(shown) and not seen.append(shown)
+                offer()
+            rig.shown = viewer.poll() or rig.shown
+            return rig.shown and condition(rig.shown)
 
         wait_until(found)
-        return seen[-1]
+        return rig.shown
 
-    opened, seen = [], []
-    monkeypatch.setattr(reconstruction, "open_engine", open_engine)
-    monkeypatch.setattr(Drawer, "time_trial", time_trial)
-    monkeypatch.setattr(Speeds, "note", lambda *_: None)
-    viewer = Viewer(Options())
-    viewer.period_s, viewer._has_gpu = 1 / 75, False
+    trial = rendering.FrameRenderer.time_trial
+    monkeypatch.setattr(rendering, "Reconstructor", FakeReconstructor)
+    monkeypatch.setattr(rendering.FrameRenderer, "time_trial", time_trial)
+    monkeypatch.setattr(CostModel, "note_frame", lambda *_: None)
+    monkeypatch.setattr(viewer_module, "SETTLING_S", 0.04)
+    viewer = Viewer(OVERVIEW.options)
+    viewer.period_s = 1 / 30
     viewer.configure(OVERVIEW)
-    try:
-        yield viewer, until, opened
-    finally:
-        viewer.stop()
+    rig = SimpleNamespace(viewer=viewer, offer=offer, until=until, may_compile=threading.Event(), shown=None)
+    rig.gpu, rig.seconds_per_pixel, rig.count, rig.compiling, rig.calls = False, 1e-9, 0, [], []
+    rig.may_compile.set()
+    yield rig
+    rig.may_compile.set()
+    viewer.stop()
 
 
 def drawn_by(model):
-    return lambda shown: shown.layers[0].model == model
+    return lambda frame: frame.layers[0].model == model
 
 
-def test_a_slow_machine_has_linear_for_the_overview_and_the_network_when_zoomed_or_paused(monkeypatch):
-    with viewing(monkeypatch, 2e-7) as (viewer, until, opened):
-        overview = until(lambda shown: shown.standing_in == "slow")
-        assert (overview.layers[0].model, overview.pictures["aop"].shape[:2]) == ("linear", (192, 256))
-        assert (768, 1024) not in opened
-        viewer.configure(ZOOMED)
-        assert until(drawn_by("live")).box == (448, 240, 704, 432)
-        viewer.configure(replace(ZOOMED, box=(107, 95, 227, 175)))
-        until(lambda shown: drawn_by("live")(shown) and shown.box[0] == 48)
-        assert opened.count((192, 256)) == 1
-        viewer.configure(OVERVIEW)
-        until(drawn_by("linear"))
-        viewer.hold(Moment(RAW))
-        assert until(drawn_by("live"), streaming=False).box == (0, 0, 1024, 768)
+def test_a_slow_machine_interpolates_linear_for_the_overview_and_has_the_network_when_zoomed_or_paused(rig):
+    rig.seconds_per_pixel = 3e-7
+    overview = rig.until(lambda frame: frame.fallback_reason == "slow" and frame.interpolated)
+    assert (overview.layers[0].model, overview.scale, OVERVIEW.box in rig.compiling) == ("linear", 0.25, False)
+    rig.viewer.configure(ZOOMED)
+    assert rig.until(drawn_by("live")).layers[0].box == ZOOMED.box
+    rig.viewer.configure(OVERVIEW)
+    rig.until(drawn_by("linear"))
+    rig.viewer.hold(Moment(RAW))
+    assert rig.until(drawn_by("live"), streaming=False).layers[0].box == OVERVIEW.box
 
 
-def test_a_fast_machine_has_the_network_everywhere_and_linear_while_it_compiles(monkeypatch):
-    with viewing(monkeypatch, 1e-9, compiled := threading.Event()) as (_, until, opened):
-        until(lambda shown: opened and shown.standing_in == "preparing")
-        compiled.set()
-        assert until(drawn_by("live")).box == (0, 0, 1024, 768)
+def test_the_picture_goes_on_while_the_network_compiles_at_the_start_and_for_another_zoom(rig):
+    for request in (OVERVIEW, ZOOMED):
+        rig.may_compile.clear()
+        rig.compiling.clear()
+        rig.viewer.configure(request)
+        first = rig.until(lambda frame: rig.compiling and frame.fallback_reason == "preparing").frame_id
+        assert rig.until(lambda frame, first=first: frame.frame_id > first + 3).layers[0].model == "linear"
+        rig.may_compile.set()
+        assert rig.until(drawn_by("live")).layers[0].box == request.box
 
 
-def test_the_picture_goes_on_while_another_zoom_compiles(monkeypatch):
-    with viewing(monkeypatch, 1e-9, compiled := threading.Event()) as (viewer, until, opened):
-        compiled.set()
-        until(drawn_by("live"))
-        compiled.clear()
-        viewer.configure(ZOOMED)
-        until(lambda _: (192, 256) in opened)
-        viewer.configure(OVERVIEW)
-        until(lambda shown: drawn_by("linear")(shown) and shown.box == (0, 0, 1024, 768))
-        compiled.set()
-        until(drawn_by("live"))
+def test_no_network_compiles_before_the_first_picture(rig, monkeypatch):
+    go, submit = threading.Event(), rendering.Reconstructor.submit
+    monkeypatch.setattr(rendering.Reconstructor, "submit", lambda *given: (go.wait(60), submit(*given))[1])
+    rig.viewer._settled_s = 0
+    rig.offer()
+    waited = rig.viewer._primary.worker.idle
+    go.set()
+    assert waited
+    rig.until(drawn_by("live"))
 
 
-def test_the_last_frame_of_a_silent_camera_is_drawn_by_the_network(monkeypatch):
-    with viewing(monkeypatch, 2e-7) as (viewer, until, _):
-        viewer.offer(Moment(RAW))
-        assert until(drawn_by("live"), streaming=False).held
+def test_the_last_frame_of_a_silent_camera_is_drawn_by_the_network(rig):
+    rig.offer()
+    assert rig.until(drawn_by("live"), streaming=False).held
 
 
-def test_a_model_that_becomes_slow_gives_way_and_is_tried_again(monkeypatch):
-    speeds, (plan, _) = Speeds(), plans(ZOOMED, RAW)
-    speeds.note_trial(plan, 0.02)
-    verdicts = [speeds.note(plan, 0.06) or speeds.is_too_slow(plan, 1 / 24, on_cpu=True) for _ in range(10)]
-    assert (verdicts[2], verdicts[-1], speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True)) == (False, True, None)
-    monkeypatch.setattr("time.perf_counter", lambda: 1e12)
-    assert speeds.next_trial(plan, RAW, 1 / 24, on_cpu=True) == plan
+def test_a_gpu_has_two_frames_in_flight_finishes_the_last_and_zooms_without_the_fallback(rig, monkeypatch):
+    rig.gpu = True
+    rig.until(drawn_by("live"))
+    wait_until(lambda: rig.viewer.idle)
+    rig.viewer.configure(ZOOMED)
+    with monkeypatch.context() as patient:
+        patient.setattr(rig.viewer._primary.worker, "put_if_empty", lambda *_: None)
+        rig.calls.clear()
+        for _ in range(2):
+            rig.offer()
+            wait_until(lambda: rig.viewer.idle)
+    first, second = ("live", rig.count - 1), ("live", rig.count)
+    assert rig.calls == [("submit", *first), ("submit", *second), ("wait", *first), ("wait", *first)]
+    rig.offer()
+    wait_until(lambda: rig.calls[-1] == ("wait", "live", rig.count))
+    assert len(rig.compiling) == 1
 
 
-def test_times_with_and_without_an_estimate_are_kept_apart():
-    speeds, (plain, _), (estimating, _) = Speeds(), plans(ZOOMED, RAW), plans(replace(ZOOMED, views=("normals",)), RAW)
-    speeds.note_trial(estimating, 1)
-    assert not speeds.is_too_slow(plain, 1 / 24, on_cpu=True)
-    speeds.note_trial(plain, 0.01)
-    assert (speeds.cost_s(estimating), speeds.cost_s(plans(replace(ZOOMED, views=("s1",)), RAW)[0])) == (1, 0.01)
-
-
-@pytest.mark.parametrize(("magnification", "scale"), [(0.12, 0.25), (0.45, 0.5), (1, 1), (9, 2)])
-def test_no_more_pixels_are_asked_for_than_the_screen_shows(magnification, scale):
-    assert plans(Wish(Options(scale=2), magnification=magnification), SENSOR)[0].options.scale == scale
-
-
-def test_crops_come_in_few_sizes_on_whole_tiles_inside_any_frame():
-    random, raw = np.random.default_rng(0), RawFrame(np.zeros((1003, 1501), np.uint8), Layout(origin=(1, 2)))
-    crops = [Crop.around([(x, y, x + 99, y + 50)], raw) for x, y in random.uniform(0, [1400, 950], (300, 2))]
-    assert {(crop.of(raw).mosaic.shape, crop.of(raw).layout.phase) for crop in crops} == {((203, 269), (2, 1))}
-
-
-def test_a_mono_sensor_has_no_second_model_to_compare():
-    mono = replace(RAW, layout=Layout("mono"))
-    assert plans(Wish(Options(interpolate=2), compared="linear"), mono)[0].all_options == [
-        Options("linear", "cpu", interpolate=2)
-    ]
+@pytest.mark.parametrize(("fps", "refresh_hz", "drawn"), [(75, 60, 120), (75, 144, 150), (600, 50, 100)])
+def test_as_many_frames_are_drawn_as_the_screen_shows_and_the_rest_are_counted(rig, fps, refresh_hz, drawn):
+    viewer = rig.viewer
+    viewer.configure(ViewRequest(Options("linear", "cpu"), refresh_hz=refresh_hz))
+    viewer.period_s = 1 / fps
+    for _ in range(2 * fps):
+        rig.offer()
+        while not viewer.idle:
+            threading.Event().wait(1e-4)
+    count = sum(call[0] == "submit" for call in rig.calls)
+    assert (count, count + viewer.skipped) == (pytest.approx(drawn, abs=1), 2 * fps)
 
 
 @pytest.mark.parametrize(
@@ -161,18 +187,6 @@ def test_a_cameras_plot_keeps_its_time_when_the_clock_is_reset(stamps_s, ids):
     assert traces.series("dolp")["R1"][0].tolist() == [row["time_s"] for row in traces.rows()] == [0, 1, 4, 5]
 
 
-def test_no_network_compiles_before_the_first_picture(monkeypatch):
-    go, still = threading.Event(), LinearEngine.still
-    monkeypatch.setattr(LinearEngine, "still", lambda *given: (go.wait(60), still(*given))[1])
-    with viewing(monkeypatch, 1e-9) as (viewer, until, opened):
-        viewer._settled_s = 0
-        viewer.offer(Moment(RAW))
-        waited = viewer._fine.idle and not opened
-        go.set()
-        assert waited
-        until(drawn_by("live"))
-
-
 def test_a_long_plot_keeps_the_peaks_of_single_frames():
     raw = RawFrame(counts(uniform()), Layout())
     traces, usual = Traces(0), measure(reconstruct(raw, model="linear"))
@@ -185,12 +199,12 @@ def test_a_long_plot_keeps_the_peaks_of_single_frames():
     assert (len(seconds) < 2000, (np.diff(seconds) > 0).all(), seconds[0], seconds[-1]) == (True, True, 0, 6000)
 
 
-def test_the_numbers_do_not_wait_out_the_rest_of_the_model_before(monkeypatch):
-    monkeypatch.setattr("polarcam.pipeline.viewing.gauge.BUSY_SHARE", 1e-12)
-    gauge = Gauge()
+def test_a_change_of_model_resets_the_throttle_on_measurements(monkeypatch):
+    monkeypatch.setattr("polarcam.pipeline.viewing.measuring.BUSY_SHARE", 1e-12)
+    worker = MeasurementWorker()
     try:
         for model, streaming in (("studio", False), ("studio", False), ("linear", True)):
-            gauge.ask(Order(Moment(RAW), model, streaming=streaming))
-            wait_until(gauge.poll)
+            worker.submit(MeasurementRequest(Moment(RAW), model, streaming=streaming))
+            wait_until(worker.poll)
     finally:
-        gauge.stop()
+        worker.stop()

@@ -17,13 +17,16 @@ from polarcam import Display, Ellipse, Rectangle
 from polarcam.app.gui import dialogs
 from polarcam.app.gui.export_dialog import ExportDialog
 from polarcam.app.gui.preferences import Preferences
+from polarcam.app.gui.status import Effect
+from polarcam.app.gui.theme import AMBER
 from polarcam.capture.cameras import open_camera
 from polarcam.capture.source import CameraSettings
 from polarcam.display.views import VIEWS
 from polarcam.pipeline import grabber as grabber_module
 from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.reconstruction import Options
-from polarcam.pipeline.viewing.gauge import Gauge
+from polarcam.pipeline.viewing.costs import CostModel
+from polarcam.pipeline.viewing.measuring import MeasurementWorker
 
 FRAMES = synthetic_frames(12, (96, 80))[1]
 LEFT = Qt.MouseButton.LeftButton
@@ -42,7 +45,7 @@ def rest_on(desk, position):
 def test_the_window_shows_upsampled_interpolated_frames_and_says_what_it_does(desk):
     with desk.live(options=Options(scale=2, interpolate=2)) as window:
         desk.choose("Keep the frame rate")
-        desk.until(lambda: window.shown.interpolated)
+        desk.until(lambda: window.shown.interpolated and not window.shown.fallback_reason)
         assert all(part in window.frame_label.text() for part in ("live on cpu", "interpolated", "not calibrated"))
         assert [picture.shape for picture in window.shown.pictures.values()] == [(160, 192, 4)] * 4
         assert "synthetic" in window.notice.text()
@@ -50,6 +53,24 @@ def test_the_window_shows_upsampled_interpolated_frames_and_says_what_it_does(de
         window.model_bar.model.setCurrentText("linear")
         window.model_bar.scale.setValue(0.5)
         desk.until(lambda: window.shown.pictures["aop"].shape[0] == 40 and "linear on cpu" in window.frame_label.text())
+
+
+def test_the_controls_keep_the_users_choice_and_show_what_is_in_effect_and_why(desk, monkeypatch):
+    def is_amber(control):
+        x = strip.mapFromGlobal(control.mapToGlobal(control.rect().topRight())).x() - 2
+        return strip.grab().toImage().pixelColor(x, 1) == AMBER
+
+    monkeypatch.setattr(CostModel, "expected_s", lambda _, plan, __: 0.001 if plan.is_fallback else 9)
+    with desk.live("synthetic:1600x1200", Options(scale=2, interpolate=2), fps=10) as window:
+        bar, strip = window.model_bar, window.effect_strip
+        desk.until(lambda: [effect.value for effect in strip.effects] == ["linear", "0.25×", "2×"])
+        assert strip.reasons.startswith("live is too slow here: zoom in or pause to use it.  The panes show no finer")
+        assert [is_amber(control) for control in (bar.model, bar.scale, bar.interpolate)] == [True, True, False]
+        assert bar.options == Options(scale=2, interpolate=2)
+        window.stage.zoom(20)
+        desk.choose("Pause")
+        desk.until(lambda: strip.effects == (Effect("live"), Effect("2.00×"), Effect("2×")))
+        assert not is_amber(bar.model)
 
 
 def test_it_fits_a_small_laptop_and_every_view_can_be_enlarged(desk, recording):
@@ -126,7 +147,7 @@ def test_the_auto_button_meters_and_frames_can_be_averaged(desk):
 def test_the_window_reconnects_by_itself(desk, sdk, monkeypatch):
     monkeypatch.setattr(grabber_module, "RECONNECT_PERIOD_S", 0.02)
     with desk.live("spinnaker", roi=(0, 0, 96, 80)) as window:
-        window.notice.say("")
+        window.notice.info("")
         sdk.cameras[0].script.append("unplug")
         desk.until(lambda: "Reconnecting" in window.notice.text())
         sdk.cameras[0].next_id, sdk.cameras[0].unplugged = 10**6, False
@@ -137,15 +158,16 @@ def test_the_window_reconnects_by_itself(desk, sdk, monkeypatch):
 def test_switching_models_frees_the_gpu(desk, gpu):
     with desk.live(options=Options("linear", "tensorrt")) as window:
         desk.choose("Pause")
-        for model in ["live", "linear"] * 10:
-            window.model_bar.model.setCurrentText(model)
-            desk.until(lambda m=model: window.shown.layers[0].model == m and bool(gpu.memory) == (m == "live"))
+        desk.until(lambda: window.shown.layers[0].backend == "tensorrt" and gpu.memory)
+        window.model_bar.model.addItem("missing", "missing")
+        window.model_bar.model.setCurrentText("missing")
+        desk.until(lambda: window.shown.fallback_reason == "failed" and not gpu.memory)
 
 
 def test_an_engine_failure_is_a_sentence_and_linear_stands_in(desk):
     with desk.live(options=Options("no-such-model")) as window:
         desk.until(lambda: "is not a model" in window.notice.text())
-        desk.until(lambda: "linear on cpu (no-such-model failed)" in window.frame_label.text())
+        desk.until(lambda: window.effect_strip.effects[:1] == (Effect("linear", "no-such-model failed."),))
         window.model_bar.model.setCurrentText("linear")
         desk.until(lambda: "is not a model" not in window.notice.text())
 
@@ -309,13 +331,16 @@ def test_settings_are_remembered_and_spoiled_ones_are_ignored(desk, tmp_path):
         desk.choose("Stokes")
         desk.choose("Dark theme")
     with desk.live() as window:
-        assert (window.shown.wish.display, list(window.shown.pictures)) == (display, ["intensity", "ticks", "s1", "s2"])
+        assert (window.shown.request.display, list(window.shown.pictures)) == (
+            display,
+            ["intensity", "ticks", "s1", "s2"],
+        )
         assert window.palette().window().color().lightness() < 100
     (tmp_path / "window.ini").write_text(
         '[General]\nviews=[[1]]\ndisplay={\\"brightness\\": -1}\ntheme=7\nrecent=a,b\n'
     )
     with desk.live() as window:
-        assert (window.shown.wish.display, len(window.shown.pictures), window.preferences.recent) == (
+        assert (window.shown.request.display, len(window.shown.pictures), window.preferences.recent) == (
             Display(marks="all"),
             4,
             [],
@@ -425,7 +450,7 @@ def test_a_long_plot_is_not_discarded_unasked_until_it_is_exported(desk, monkeyp
         desk.until(lambda: window.measures.traces.count > 1)
         assert window.may_drop_source()
         desk.choose("Pause")
-        desk.until(lambda: window.shown.held and not window.measures.numbers.order.streaming)
+        desk.until(lambda: window.shown.held and not window.measures.numbers.request.streaming)
         monkeypatch.setattr("polarcam.app.gui.window.PLOT_WORTH_KEEPING_S", 0)
         window.quit()
         assert (window.isVisible(), "plot over time" in questions[0]) == (True, True)
@@ -465,7 +490,7 @@ def test_a_triggered_cameras_picture_is_never_left_behind(desk):
 
 
 def test_numbers_that_lag_behind_the_picture_say_so(desk, recording, monkeypatch):
-    go, measure = threading.Event(), Gauge._measure
+    go, measure = threading.Event(), MeasurementWorker._measure
     with desk.replay(recording) as window:
         rest_on(desk, 2)
         window.stage.put("R1", Rectangle(8, 8, 16, 16))
@@ -473,7 +498,7 @@ def test_numbers_that_lag_behind_the_picture_say_so(desk, recording, monkeypatch
         desk.until(lambda: basis.text().startswith("Model linear, frame id 2") and window.measures.readings)
         ink = table.item(1, 2).foreground()
         monkeypatch.setattr("polarcam.app.gui.measure_panel.OUTDATED_AFTER_S", 0)
-        monkeypatch.setattr(Gauge, "_measure", lambda *both: (go.wait(60), measure(*both))[1])
+        monkeypatch.setattr(MeasurementWorker, "_measure", lambda *both: (go.wait(60), measure(*both))[1])
         rest_on(desk, 3)
         desk.until(lambda: "s behind" in basis.text() and table.item(1, 2).foreground() != ink)
         go.set()

@@ -116,15 +116,15 @@ def _add_model(group: Any) -> None:
     group.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest that works")
 
 
-def _add_reconstruction(parser: argparse.ArgumentParser, default: str) -> None:
+def _add_reconstruction(parser: argparse.ArgumentParser, scale: str, interpolation: str) -> None:
     _add_model(group := parser.add_argument_group("reconstruction"))
     add = group.add_argument
-    add("--scale", type=float, help=f"output size over sensor size, from 0.25 to 4 (default: {default})")
+    add("--scale", type=float, help=f"output size over sensor size, from 0.25 to 4 (default: {scale})")
     add(
         "--interpolate",
         type=int,
         metavar="K",
-        help=f"output frames per captured frame, from 1 to 16 (default: {default})",
+        help=f"output frames per captured frame, from 1 to 16 (default: {interpolation})",
     )
 
 
@@ -245,12 +245,9 @@ def build_parser() -> argparse.ArgumentParser:
         _add_camera(sub[name])
     for name in ("replay", "process", "info"):
         _add_input(sub[name])
-    for name, default in (
-        ("view", "2 for small frames, else 1"),
-        ("replay", "2 for small frames, else 1"),
-        ("process", "1"),
-    ):
-        _add_reconstruction(sub[name], default)
+    for name in ("view", "replay"):
+        _add_reconstruction(sub[name], "2 for small frames, else 1", "2, or 1 for a triggered camera")
+    _add_reconstruction(sub["process"], "1", "1")
 
     add = sub["record"].add_argument
     add("output", type=Path, metavar="OUT.mcap")
@@ -296,6 +293,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--input", type=Path, help="a mosaic or clip for models and display, repeated or cut to --size")
     add("--backend", choices=BACKENDS, default="auto", help="default: the fastest that works")
     add("--seconds", type=float, default=20, help="length of each recording or window (default: 20)")
+    add("--cases", nargs="+", metavar="NAME", help="for window: such as demo, replay or recording (default: all)")
+    add("--fps", type=float, default=30, help="for window: of the clip and the camera (default: 30)")
+    add("--input", type=Path, help="for window: a raw frame to pan over (default: the synthetic scene)")
     add("--json", action="store_true", help="print JSON")
     for name in ("doctor", "bench"):
         sub[name].add_argument("--folder", type=Path, default=Path(), help="where to test the disk (default: here)")

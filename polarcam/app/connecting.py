@@ -1,7 +1,6 @@
 """Opens the camera for the window, or the synthetic one if there is none."""
 
 import logging
-import os
 from argparse import Namespace
 from dataclasses import replace
 
@@ -14,8 +13,8 @@ from polarcam.pipeline.controller import CaptureController
 
 log = logging.getLogger(__name__)
 
-# What `live` turns into 30 frames a second at twice the size.
-DEMO_SOURCE, DEMO_FPS = "synthetic:320x256" if (os.cpu_count() or 1) >= 4 else "synthetic:216x168", 15.0
+# Two cores upsample and interpolate this with `live`.
+DEMO_SOURCE, DEMO_FPS = "synthetic:640x512", 15.0
 
 
 def _open(arguments: Namespace, name: str) -> polarcam.Camera:

@@ -25,7 +25,7 @@ NOMINAL_EXPOSURE_US = 5000.0
 SHORTEST_EXPOSURE_US, GAIN_RANGE_DB = 10.0, (0.0, 48.0)
 BACKDROPS = 4
 # Still parts of larger frames get new noise one band at a time, which keeps the full sensor cheap.
-FRESH_NOISE_PIXELS = 150_000
+FRESH_NOISE_PIXELS = 360_000
 BAND_PIXELS = 30_000  # fits the cache
 
 
@@ -138,7 +138,8 @@ class SyntheticCamera:
             counts if layout.bits == 8 else np.minimum(counts, np.uint16(layout.white_level // step)) * np.uint16(step)
         )
 
-    def _render(self, time_s: float) -> NDArray[Any]:
+    def render(self, time_s: float) -> NDArray[Any]:
+        """The (H, W) counts of the next frame."""
         backdrop = self._noisy_backdrops[self._count % BACKDROPS]
         if self._frozen:
             return backdrop.copy()
@@ -165,7 +166,7 @@ class SyntheticCamera:
         if due_s - now_s > timeout_s:
             return None
         del self._triggers[:1]
-        mosaic = self._render(due_s)
+        mosaic = self.render(due_s)
         self._count += 1
         return RawFrame(
             mosaic, info.layout, self._count - 1, round(due_s * 1e9), time.time_ns(), info.exposure_us, info.gain_db

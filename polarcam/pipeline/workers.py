@@ -63,6 +63,11 @@ class Worker(Generic[Item]):
             self._changed.notify()
         return displaced
 
+    def put_if_empty(self, item: Item, delay_s: float) -> None:
+        with self._changed:
+            if self._item is None:
+                self.put(item, delay_s)
+
     def _next(self) -> Item | None:
         with self._changed:
             self._working = False

@@ -48,7 +48,15 @@ def _rows(name: str, arguments: Namespace) -> Iterator[dict[str, Any]]:
             check_display()
             from polarcam.app.gui.benchmark import benchmark_window
 
-            yield from benchmark_window(arguments.size, arguments.backend, arguments.seconds, Path(folder))
+            yield from benchmark_window(
+                arguments.size,
+                arguments.backend,
+                arguments.seconds,
+                Path(folder),
+                cases=arguments.cases,
+                fps=arguments.fps,
+                source=arguments.input,
+            )
         elif name == "seek":
             yield from benchmark_seek(Path(folder))
         else:

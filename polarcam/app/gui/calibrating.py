@@ -9,8 +9,8 @@ from polarcam.app.gui.camera_bar import CameraBar
 from polarcam.calibration.file import Calibration
 from polarcam.core.errors import InputError
 from polarcam.pipeline.calibrating import zeroed_on
-from polarcam.pipeline.crops import reconstruct_once
-from polarcam.pipeline.viewing.gauge import measuring_options
+from polarcam.pipeline.reconstruction import reconstruct_once
+from polarcam.pipeline.viewing.measuring import measuring_options
 from polarcam.polarimetry.measurement import measure
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Calibrating:
         self._window.check_free()
         self._window.bar.set_calibration(calibration)
         self._remember(path)
-        self._window.notice.say(f"Calibrated with {path}." if path else "No calibration is applied now.")
+        self._window.notice.info(f"Calibrated with {path}." if path else "No calibration is applied now.")
 
     def _load(self, path: Path) -> None:
         self._window.jobs.start(
@@ -69,7 +69,7 @@ class Calibrating:
 
             def saved(_: None) -> None:
                 self._remember(path)
-                window.notice.say(f"Saved {path}.")
+                window.notice.info(f"Saved {path}.")
 
             window.jobs.start(f"Saving {path.name}", lambda _: calibration.save(path, force=True), saved)
 
@@ -95,14 +95,14 @@ class Calibrating:
         window = self._window
         self._window.check_free()
         moment, region, channel = window.moment(), window.stage.chosen_region, window.measures.channel.currentData()
-        options, serial = measuring_options(window.viewer.options.model, moment), window.bar.serial
+        options, serial = measuring_options(window.viewer.options.model), window.bar.serial
 
         def work(_: object) -> Calibration:
             return zeroed_on(measure(reconstruct_once(moment, options, region), region, channel), moment.raw, serial)
 
         def apply(calibration: Calibration) -> None:
             window.bar.set_calibration(calibration)
-            window.notice.say(
+            window.notice.info(
                 f"The sensor's {calibration.aop_zero_deg:.2f}° now reads as 0. To keep that, use Calibration > Save."
             )
 

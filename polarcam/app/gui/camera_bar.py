@@ -130,7 +130,7 @@ class CameraBar(SourceBar):
             self._finish_recording()
         recorder = self.controller.recorder
         self.record.setText("Stop &recording" if recorder else "&Record")
-        behind = " The recorder is behind, so the picture is slowed." * self._viewer.yielding
+        behind = " The recorder is behind, so the picture is slowed." * self._viewer.throttled
         self._account.setText(f"  ● {recorder.account()}{behind}" if recorder else f"  {self._folder}")
         style = "background: #c62828; color: white" if recorder else ""
         if style != self._account.styleSheet():

@@ -1,9 +1,10 @@
 """One pane's picture, with the shapes over it. The mouse pans, zooms, draws and edits."""
 
 from collections.abc import Callable
-from pathlib import Path
 
-from PyQt6.QtCore import QEvent, QPointF, QRectF, Qt, pyqtSignal
+import cv2
+import numpy as np
+from PyQt6.QtCore import QEvent, QPointF, QRectF, QSizeF, Qt, pyqtSignal
 from PyQt6.QtGui import (
     QColor,
     QImage,
@@ -16,17 +17,19 @@ from PyQt6.QtGui import (
     QWheelEvent,
 )
 from PyQt6.QtWidgets import QWidget
+from PyQt6.sip import voidptr
 
 from polarcam.app.gui.readout import cursor_words
 from polarcam.app.gui.stage import LINE, Stage, handles
-from polarcam.app.gui.theme import CANVAS, region_color
+from polarcam.app.gui.status import model_name
+from polarcam.app.gui.theme import AMBER, CANVAS, region_color
 from polarcam.display.colormaps import Colors
-from polarcam.pipeline.viewing.drawing import Shown
+from polarcam.pipeline.viewing.rendering import DisplayFrame
 from polarcam.polarimetry.shapes import Ellipse, Line, Shape
 
 REACH = 8  # of the mouse, in pixels of the screen
 ZOOM_PER_NOTCH = 1.3
-WHITE, SHADE, AMBER = QColor("white"), QColor(0, 0, 0, 170), QColor(255, 190, 60)
+WHITE, SHADE = QColor("white"), QColor(0, 0, 0, 170)
 Cursor = Qt.CursorShape
 
 
@@ -35,20 +38,31 @@ def _rect(box: tuple[float, float, float, float]) -> QRectF:
 
 
 def _image(picture: Colors) -> QImage:
-    """It borrows the picture's memory."""
-    return QImage(picture.data, picture.shape[1], picture.shape[0], picture.strides[0], QImage.Format.Format_RGBX8888)  # type: ignore[call-overload]
+    """It borrows the picture's memory, whose rows may be strided."""
+    height, width = picture.shape[:2]
+    return QImage(voidptr(picture.ctypes.data), width, height, picture.strides[0], QImage.Format.Format_RGBX8888)  # type: ignore[call-overload]
+
+
+def _shrunk(picture: Colors, size: QSizeF) -> Colors:
+    """No larger than `size`. Qt's own smoothing reads only four pixels, which aliases, and it holds the GIL."""
+    width, height = max(round(size.width()), 1), max(round(size.height()), 1)
+    if picture.shape[1] <= width:
+        return picture
+    while picture.shape[1] >= 2 * width and len(picture) >= 2:
+        picture = np.asarray(cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
+    return np.asarray(cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR), np.uint8)
 
 
 class Canvas(QWidget):
     double_clicked = pyqtSignal()
+    painted = pyqtSignal()
+    """A new frame has reached the screen."""
 
     def __init__(self, stage: Stage, view: str) -> None:
         super().__init__()
         self.stage, self.view = stage, view
-        self.shown: Shown | None = None
-        self.painted = 0
-        """Frames that reached the screen."""
-        self._last_painted: Shown | None = None
+        self.shown: DisplayFrame | None = None
+        self._last_painted: DisplayFrame | None = None
         self._drag: Callable[[QPointF], None] | None = None
         self._pressed_at, self._shapes_before = QPointF(), stage.shapes
         self._shapes = QImage()
@@ -86,7 +100,7 @@ class Canvas(QWidget):
         on_screen = self.to_screen.mapRect(self.visible)
         return on_screen.left() + self.stage.wipe * on_screen.width()
 
-    def present(self, shown: Shown | None) -> None:
+    def present(self, shown: DisplayFrame | None) -> None:
         self.shown = shown
         self.update()
 
@@ -98,20 +112,21 @@ class Canvas(QWidget):
         painter.setPen(color)
         painter.drawText(box, Qt.AlignmentFlag.AlignCenter, words)
 
-    def _paint_pictures(self, painter: QPainter, shown: Shown) -> None:
-        place, wipe_x = self.to_screen.mapRect(_rect(shown.box)), self._wipe_x
+    def _paint_pictures(self, painter: QPainter, shown: DisplayFrame) -> None:
+        wipe_x = self._wipe_x
         for layer in shown.layers:
-            picture = layer.pictures[self.view]
-            # Enlarged pixels stay square, so that they can be counted. Dropping many would give moire.
-            dense = picture.shape[1] > 1.6 * place.width() * self.devicePixelRatioF()
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, dense)
+            place = self.to_screen.mapRect(_rect(layer.box))
+            # Enlarged pixels stay square, so that they can be counted.
+            picture = _shrunk(layer.pictures[self.view], place.size() * self.devicePixelRatioF())
             painter.drawImage(place, _image(picture))
             painter.setClipRect(QRectF(0, 0, wipe_x or 0, self.height()))
         painter.setClipping(False)
-        names = [Path(layer.model).name or layer.model for layer in shown.layers]
+        names = [model_name(layer.model) for layer in shown.layers]
         if wipe_x is None:
             words = names[0] + ", interpolated" * (shown.interpolated and shown.held)
-            self._tag(painter, words, QPointF(3, 3), WHITE if words == names[0] and not shown.standing_in else AMBER)
+            self._tag(
+                painter, words, QPointF(3, 3), WHITE if words == names[0] and not shown.fallback_reason else AMBER
+            )
             return
         painter.setPen(QPen(WHITE, 2))
         painter.setBrush(SHADE)
@@ -182,8 +197,9 @@ class Canvas(QWidget):
                 if self.stage.shapes:
                     painter.drawImage(0, 0, self._shapes_picture())
                 self._paint_reading(painter)
-                self.painted += self.shown is not self._last_painted
-                self._last_painted = self.shown
+                if self.shown is not self._last_painted:
+                    self._last_painted = self.shown
+                    self.painted.emit()
 
     def _grip(self, at: QPointF) -> tuple[Cursor, Callable[[], Callable[[QPointF], None]]]:
         """What a press here would take hold of: its cursor, and a call that starts the drag."""

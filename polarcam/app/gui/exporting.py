@@ -14,8 +14,7 @@ from polarcam.display.views import Display
 from polarcam.pipeline import offline
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
-from polarcam.pipeline.viewing.gauge import measuring_options
-from polarcam.pipeline.viewing.planning import plans
+from polarcam.pipeline.viewing.measuring import measuring_options
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.workers import Progress
 from polarcam.polarimetry.measurement import BINS, histogram, measure
@@ -44,13 +43,13 @@ class Exporting:
 
     def _recipe(self, form: str) -> Recipe:
         """Of the panes as they are. The wipe keeps its place in the frame, and pictures of light lose their stripes."""
-        window, wish = self._window, self._window.viewer.wish
+        window, request = self._window, self._window.viewer.request
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
-        display = replace(wish.display, marks="none" if wish.display.marks == "none" else "maps")
-        plan = plans(wish, window.moment().raw)[0]
-        options = replace(wish.options, model=plan.options.model)
-        return Recipe(form, wish.views, options, display, window.average, compared=plan.compared, wipe=wipe)
+        display = replace(request.display, marks="none" if request.display.marks == "none" else "maps")
+        return Recipe(
+            form, request.views, request.options, display, window.average, compared=request.compared, wipe=wipe
+        )
 
     def save_picture(self) -> None:
         window = self._window
@@ -63,7 +62,7 @@ class Exporting:
                 lambda progress: offline.save_moment(
                     moment, path, recipe, bar.source_name, bar.start_ns or 0, progress
                 ),
-                lambda _: window.notice.say(f"Saved {path}."),
+                lambda _: window.notice.info(f"Saved {path}."),
             )
 
     def export(self) -> None:
@@ -89,7 +88,7 @@ class Exporting:
         window.jobs.start(
             f"Exporting {out.name}",
             lambda progress: offline.save_moment(captured, out, recipe, bar.source_name, 0, progress),
-            lambda _: window.notice.say(f"Exported frame {moment.raw.frame_id} to {out}."),
+            lambda _: window.notice.info(f"Exported frame {moment.raw.frame_id} to {out}."),
         )
 
     def _process(self, replay: ReplayBar, out: Path, recipe: Recipe) -> None:
@@ -97,7 +96,7 @@ class Exporting:
         self._window.jobs.start(
             f"Exporting {out.name}",
             lambda progress: offline.process(replay.clip, out, recipe, part, progress, force=True),
-            lambda count: self._window.notice.say(f"Exported {count} frame{'s' * (count != 1)} to {out}."),
+            lambda count: self._window.notice.info(f"Exported {count} frame{'s' * (count != 1)} to {out}."),
         )
 
     def _save_rows(
@@ -109,7 +108,7 @@ class Exporting:
                 yield row
 
         def saved(_: None) -> None:
-            self._window.notice.say(f"Saved {count} row{'s' * (count != 1)} to {path}.")
+            self._window.notice.info(f"Saved {count} row{'s' * (count != 1)} to {path}.")
             then()
 
         if path:
@@ -144,7 +143,7 @@ class Exporting:
         window = self._window
         if not window.stage.regions:
             raise InputError("There is no region yet. Choose Rectangle or Ellipse, and drag on a picture.")
-        options = measuring_options(window.viewer.options.model, window.moment())
+        options = measuring_options(window.viewer.options.model)
         display = Display(window.measures.channel.currentData())
         return Recipe("csv", (), options, display, window.average, regions=window.stage.regions)
 

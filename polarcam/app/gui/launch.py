@@ -47,17 +47,20 @@ def check_display() -> None:
 
 
 def starting_options(arguments: Namespace, pixels: int) -> Options:
-    """A large frame already has more pixels than its pane, and takes a CPU too long to interpolate."""
+    """A large frame already has more pixels than its pane. A triggered camera's frames need not be of one scene."""
     if arguments.model != "linear":
         find_model(arguments.model)
-    default = 2 if pixels <= SMALL_FRAME_PIXELS else 1
-    scale, interpolate = (default if value is None else value for value in (arguments.scale, arguments.interpolate))
+    usual = 2 if pixels <= SMALL_FRAME_PIXELS else 1, 2 if getattr(arguments, "trigger", "off") == "off" else 1
+    scale = usual[0] if arguments.scale is None else arguments.scale
+    interpolate = usual[1] if arguments.interpolate is None else arguments.interpolate
     return Options(arguments.model, arguments.backend, scale, interpolate)
 
 
 def application() -> "QCoreApplication":
     from PyQt6.QtWidgets import QApplication
 
+    # Qt would hand each blit to its thread pool and wait, with the GIL held, for cores that the models are using.
+    os.environ.setdefault("QT_NO_GUI_THREADPOOL", "1")
     running = QApplication.instance() or QApplication(["polarcam"])
     QApplication.setStyle("Fusion")  # the one style that follows a palette on every system
     return running
@@ -78,7 +81,7 @@ def show(arguments: Namespace, camera_arguments: Namespace, show_source: Callabl
     window.calibrating.restores = camera_arguments.calibration != "none"
     running.aboutToQuit.connect(window.close)  # when Windows logs off, the process ends before `exec` returns
     # Left to itself, PyQt aborts at an exception in a slot, which would cut a recording short.
-    sys.excepthook = lambda _, error, __: window.notice.complain(sentence(error))
+    sys.excepthook = lambda _, error, __: window.notice.warning(sentence(error))
     try:
         show_source(window)
         # The window's timers return to Python often enough for the handlers to run.

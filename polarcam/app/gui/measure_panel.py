@@ -1,4 +1,4 @@
-"""The numbers beside the pictures: it asks the gauge for them, and keeps their history."""
+"""The numbers beside the pictures: it asks a worker for them, and keeps their history."""
 
 import time
 
@@ -9,8 +9,8 @@ from polarcam.app.gui.plots import HistogramPlot, ProfilePlot, TracePlot
 from polarcam.app.gui.readout import PROBE, Readout, basis_words, detail_words
 from polarcam.app.gui.stage import LINE, PROBE_SIDES, Stage
 from polarcam.app.gui.widgets import button, choice_box, row, text_label
-from polarcam.pipeline.viewing.drawing import Shown
-from polarcam.pipeline.viewing.gauge import Gauge, Numbers, Order
+from polarcam.pipeline.viewing.measuring import MeasurementRequest, MeasurementResult, MeasurementWorker
+from polarcam.pipeline.viewing.rendering import DisplayFrame
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.polarimetry.measurement import Reading
 
@@ -20,10 +20,10 @@ OUTDATED_AFTER_S = 1.5
 class MeasurePanel(QWidget):
     def __init__(self, stage: Stage, probe_side: int) -> None:
         super().__init__()
-        self._stage, self.gauge, self.traces = stage, Gauge(), Traces()
-        self.numbers: Numbers | None = None
-        self._shown: Shown | None = None
-        self._order: Order | None = None
+        self._stage, self.worker, self.traces = stage, MeasurementWorker(), Traces()
+        self.numbers: MeasurementResult | None = None
+        self._shown: DisplayFrame | None = None
+        self._request: MeasurementRequest | None = None
         self._names: set[str] = set()
         self._outdated_s: float | None = None
         """Since when the numbers are of another frame, place or model than the picture."""
@@ -54,12 +54,12 @@ class MeasurePanel(QWidget):
 
     def start_over(self, start_ns: int | None) -> None:
         """For a new source, which is a clip if it knows its start."""
-        self.traces, self.numbers, self._shown, self._order = Traces(start_ns), None, None, None
-        self.gauge.forget()
+        self.traces, self.numbers, self._shown, self._request = Traces(start_ns), None, None, None
+        self.worker.reset()
         self.trace.every_frame.setVisible(start_ns is not None)
         self.trace.restart.setVisible(start_ns is None)
 
-    def on_shown(self, shown: Shown) -> None:
+    def on_shown(self, shown: DisplayFrame) -> None:
         """Interpolated frames are measured only when someone rests on one."""
         if shown.held or not shown.interpolated:
             self._shown = shown
@@ -74,7 +74,7 @@ class MeasurePanel(QWidget):
         if not shown:
             return
         model, channel, wants_histogram = (
-            shown.wish.options.model,
+            shown.request.options.model,
             self.channel.currentData(),
             self.histogram.isVisible(),
         )
@@ -83,10 +83,12 @@ class MeasurePanel(QWidget):
             name: shape for name, shape in stage.regions.items() if not (stage.stretching and name == stage.selected)
         }
         line = None if stage.stretching and stage.selected == LINE else stage.line
-        order = Order(shown.moment, model, channel, regions, stage.probe, line, wants_histogram, not shown.held)
-        if order != self._order:
-            self._order, self._outdated_s = order, self._outdated_s or order.asked_s
-            self.gauge.ask(order)
+        request = MeasurementRequest(
+            shown.moment, model, channel, regions, stage.probe, line, wants_histogram, not shown.held
+        )
+        if request != self._request:
+            self._request, self._outdated_s = request, self._outdated_s or request.asked_s
+            self.worker.submit(request)
 
     @property
     def readings(self) -> dict[str, Reading]:
@@ -95,15 +97,18 @@ class MeasurePanel(QWidget):
         return ({PROBE: self.numbers.probe} if self.numbers.probe else {}) | self.numbers.readings
 
     def refresh(self) -> None:
-        results, regions = self.gauge.poll(), self._stage.regions
+        results, regions = self.worker.poll(), self._stage.regions
         regions.pop(self._stage.selected if self._stage.editing else "", None)  # what a drag passes over is not kept
         for numbers in results:
-            self.numbers, self._outdated_s = numbers, None if numbers.order is self._order else numbers.order.asked_s
+            self.numbers, self._outdated_s = (
+                numbers,
+                None if numbers.request is self._request else numbers.request.asked_s,
+            )
         for numbers in [*results, *filter(None, [self.numbers])]:
             for name, reading in numbers.readings.items():
                 if regions.get(name) == reading.region and not reading.basis.interpolated:
-                    self.traces.add(name, reading, numbers.order.moment.raw)
-        if self.gauge.failure:
+                    self.traces.add(name, reading, numbers.request.moment.raw)
+        if self.worker.failure:
             self.numbers = None
         readings, profile = self.readings, self.numbers and self.numbers.profile
         behind_s = time.perf_counter() - self._outdated_s if self._outdated_s else 0
@@ -112,7 +117,7 @@ class MeasurePanel(QWidget):
         self._stage.set_probe_reading(None if outdated else readings.get(PROBE))
         self.export.setEnabled(bool(readings))
         name = PROBE if PROBE in readings or self._stage.selected not in readings else self._stage.selected
-        retardance = bool(self._shown and "retardance" in self._shown.wish.views)
+        retardance = bool(self._shown and "retardance" in self._shown.request.views)
         self.detail.setText(detail_words(name, readings[name], retardance=retardance) if name in readings else "")
         measured = next(iter(readings.values()), profile)
         waiting = "Measuring…" if self._stage.shapes or self._stage.probe else "Point at a picture to read it."

@@ -95,7 +95,7 @@ class Menus:
         menu.addSeparator()
         tip = "Let linear stand in, and replay skip frames, when the chosen model cannot keep up"
         keep_rate = window.preferences.get("keep_rate", True)
-        self.keep_rate = self._add(menu, "&Keep the frame rate", window.update_wish, tip=tip, checked=keep_rate)
+        self.keep_rate = self._add(menu, "&Keep the frame rate", window.update_request, tip=tip, checked=keep_rate)
         self._add(menu, "Si&de panel", lambda: window.side.setVisible(window.side.isHidden()), "F9", checked=True)
         themes = QActionGroup(menu)
         for name in THEMES:

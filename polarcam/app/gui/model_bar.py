@@ -1,12 +1,14 @@
-"""How frames are reconstructed, and what the mouse draws."""
+"""The controls for how frames are reconstructed and what the mouse draws, and what they really do now."""
 
 from dataclasses import replace
 
-from PyQt6.QtCore import pyqtSignal
-from PyQt6.QtGui import QActionGroup
-from PyQt6.QtWidgets import QLabel, QToolBar
+from PyQt6.QtCore import QPoint, QRect, Qt, pyqtSignal
+from PyQt6.QtGui import QActionGroup, QColor, QPainter, QPaintEvent, QPalette
+from PyQt6.QtWidgets import QLabel, QToolBar, QWidget
 
 from polarcam.app.gui.stage import LINE, Stage
+from polarcam.app.gui.status import Effect
+from polarcam.app.gui.theme import AMBER
 from polarcam.app.gui.widgets import action, choice_box, number_box
 from polarcam.pipeline.engine.requests import MAX_INTERPOLATION
 from polarcam.pipeline.reconstruction import Options
@@ -43,7 +45,7 @@ class ModelBar(QToolBar):
             2,
         )
         self.interpolate = number_box(
-            (1, MAX_INTERPOLATION), options.interpolate, 1, "×", "Frames shown for each captured frame"
+            (1, MAX_INTERPOLATION), options.interpolate, 1, "×", "Frames shown for each captured frame, at most"
         )
         self.average = number_box((1, MOST_AVERAGED), 1, 1, "", "Frames to average, for less noise in a still scene")
         self.compare = action(
@@ -80,3 +82,47 @@ class ModelBar(QToolBar):
             return None
         network = "live" if self._options.model == "linear" else self._options.model
         return network if self.options.model == "linear" else "linear"
+
+
+class EffectStrip(QWidget):
+    """Under Model, Scale and Interpolation, the value that is in effect. One that differs is amber, with its reason."""
+
+    def __init__(self, bar: ModelBar) -> None:
+        super().__init__()
+        self._controls = bar.model, bar.scale, bar.interpolate
+        self.effects: tuple[Effect, ...] = ()
+        self.setFixedHeight(self.fontMetrics().height() + 2)
+        self.setToolTip(
+            "What is drawing the pictures now. The controls above keep your choice, which applies whenever it can.\n"
+            "Measurements, saved pictures and exports always use the chosen model."
+        )
+
+    @property
+    def reasons(self) -> str:
+        return "  ".join(effect.reason for effect in self.effects if effect.reason)
+
+    def show_effects(self, effects: tuple[Effect, ...]) -> None:
+        if effects != self.effects:
+            self.effects = effects
+            self.setAccessibleName(f"Now {', '.join(effect.value for effect in effects)}. {self.reasons}")
+            self.update()
+
+    def paintEvent(self, _: QPaintEvent | None) -> None:
+        if not self.effects:
+            return
+        text, left = self.palette().color(QPalette.ColorRole.WindowText), Qt.AlignmentFlag.AlignLeft
+        with QPainter(self) as painter:
+
+            def write(words: str, place: QRect, color: QColor) -> None:
+                painter.setPen(color)
+                elided = self.fontMetrics().elidedText(words, Qt.TextElideMode.ElideRight, place.width() - 4)
+                painter.drawText(place.adjusted(4, 0, 0, 0), left | Qt.AlignmentFlag.AlignVCenter, elided)
+
+            write("Now", self.rect(), text)
+            for control, effect in zip(self._controls, self.effects, strict=True):
+                x = self.mapFromGlobal(control.mapToGlobal(QPoint())).x()
+                place = QRect(x, 0, control.width(), self.height())
+                if effect.reason:
+                    painter.fillRect(place, AMBER)
+                write(effect.value, place, QColor("black") if effect.reason else text)
+            write(self.reasons, self.rect().adjusted(place.right() + 8, 0, 0, 0), text)

@@ -51,24 +51,24 @@ class Notice(QFrame):
     def text(self) -> str:
         return self._label.text()
 
-    def say(self, message: str) -> None:
+    def info(self, message: str) -> None:
         self._message, self._color, self._until_s = message, NEWS, time.monotonic() + NEWS_LASTS_S
-        self.stand(self._standing)
+        self.set_standing(self._standing)
 
-    def complain(self, message: str) -> None:
+    def warning(self, message: str) -> None:
         self._message, self._color, self._until_s = message, TROUBLE, float("inf")
-        self.stand(self._standing)
+        self.set_standing(self._standing)
 
-    def alarm(self, message: str) -> None:
+    def error(self, message: str) -> None:
         """Of lost frames. No later message takes its place."""
         self._alarm = message
-        self.complain(message)
+        self.warning(message)
 
     def _on_dismiss(self) -> None:
         self._alarm = ""
-        self.say("")
+        self.info("")
 
-    def stand(self, standing: str) -> None:
+    def set_standing(self, standing: str) -> None:
         self._standing, message = standing, self._message if time.monotonic() < self._until_s else ""
         words = "  ".join(filter(None, dict.fromkeys([self._alarm, message, standing])))
         color = TROUBLE if self._alarm else self._color if message else STANDING
@@ -110,7 +110,7 @@ class JobStrip(QWidget):
     def start(self, title: str, work: Callable[[Progress], Result], then: Callable[[Result], object]) -> None:
         """`then` is called on the window's thread, if the work succeeds."""
         self.check_free()
-        self._notice.say("")
+        self._notice.info("")
         self.task, self._then = Task(title, work), then
         self._title.setText(f"{title}…")
 
@@ -124,9 +124,9 @@ class JobStrip(QWidget):
             self.task = None
             self.hide()
             if task.failure:
-                self._notice.complain(task.failure)
+                self._notice.warning(task.failure)
             elif task.cancelled:
-                self._notice.say(f"Cancelled: {task.title}. Nothing was kept.")
+                self._notice.info(f"Cancelled: {task.title}. Nothing was kept.")
             else:
                 self._then(task.result)
 

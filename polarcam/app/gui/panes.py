@@ -10,7 +10,7 @@ from polarcam.app.gui.legends import LegendStrip
 from polarcam.app.gui.stage import Stage
 from polarcam.app.gui.widgets import choice_box, row, text_label
 from polarcam.display.views import USUAL_VIEWS, VIEWS, Display, legend
-from polarcam.pipeline.viewing.drawing import Shown
+from polarcam.pipeline.viewing.rendering import DisplayFrame
 
 LAYOUTS = {
     "&Polarization": USUAL_VIEWS,
@@ -122,6 +122,6 @@ class Panes(QWidget):
         for pane in self.panes:
             pane.explain(display)
 
-    def present(self, shown: Shown | None) -> None:
+    def present(self, shown: DisplayFrame | None) -> None:
         for pane in self.panes:
             pane.canvas.present(shown)

@@ -4,16 +4,15 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from PyQt6.QtWidgets import QLabel
 
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.timeline import Timeline
-from polarcam.app.gui.widgets import action, choice_box
+from polarcam.app.gui.widgets import TextLine, action, choice_box
 from polarcam.calibration.file import Calibration
 from polarcam.capture.clip import Clip
-from polarcam.pipeline.viewing.drawing import Shown
 from polarcam.pipeline.viewing.gaps import find_gaps
 from polarcam.pipeline.viewing.player import Player
+from polarcam.pipeline.viewing.rendering import DisplayFrame
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import Task
 
@@ -59,10 +58,10 @@ class ReplayBar(SourceBar):
             self.mark_out,
             self.unmark,
         ]
-        self.timeline, self.position = Timeline(len(clip)), QLabel()
+        self.timeline, self.position = Timeline(len(clip)), TextLine()
         self.timeline.sought.connect(self.player.pause)
-        longest = f" {last}+15/16 of 0–{last}, {len(clip) / clip.fps:.3f} s "
-        self.position.setMinimumWidth(self.fontMetrics().horizontalAdvance(longest))
+        longest = f" {last}+15/16 of 0–{last}, {10 * len(clip) / clip.fps:.3f} s "
+        self.position.setFixedWidth(self.fontMetrics().horizontalAdvance(longest))
         self.addActions([self.play, self.back, self.forward])
         if pressed := self.widgetForAction(self.play):
             pressed.setFixedWidth(self.fontMetrics().horizontalAdvance("Pause") + 20)
@@ -89,7 +88,11 @@ class ReplayBar(SourceBar):
     def _place(self) -> tuple[int, int]:
         """The player reads ahead while it plays, and the screen lags while it is stepped."""
         moment = self.shown.moment if self.shown and self.player.playing else None
-        return (moment.position, moment.step) if moment else self.player.place
+        if not moment:
+            return self.player.place
+        # A frame that was interpolated across skipped ones, or in fewer steps, has no place among the steps.
+        exact = self.shown and self.shown.choice.interval_s <= self._viewer.period_s and moment.steps == self._steps
+        return moment.position, moment.step if exact else 0
 
     def _toggle(self) -> None:
         if self.player.playing:
@@ -135,7 +138,7 @@ class ReplayBar(SourceBar):
             self._steps = self._viewer.options.interpolate
             self.player.seek(self._place[0])
 
-    def on_shown(self, shown: Shown) -> None:
+    def on_shown(self, shown: DisplayFrame) -> None:
         self.shown, moment = shown, shown.moment
         between = f"+{moment.step}/{moment.steps}" if moment.step else ""
         seconds = (shown.timestamp_ns - (self.start_ns or 0)) / 1e9

@@ -5,7 +5,7 @@ from PyQt6.QtGui import QAction
 from PyQt6.QtWidgets import QToolBar
 
 from polarcam.calibration.file import Calibration
-from polarcam.pipeline.viewing.drawing import Shown
+from polarcam.pipeline.viewing.rendering import DisplayFrame
 
 
 class SourceBar(QToolBar):
@@ -16,7 +16,7 @@ class SourceBar(QToolBar):
     source_name = serial = trouble_at_exit = ""
     start_ns: int | None = None
     """Known only for a clip."""
-    shown: Shown | None = None
+    shown: DisplayFrame | None = None
     menu_actions: list[QAction]
 
     @property
@@ -46,7 +46,7 @@ class SourceBar(QToolBar):
     def refresh(self) -> None:
         """Called a few times a second."""
 
-    def on_shown(self, shown: Shown) -> None:
+    def on_shown(self, shown: DisplayFrame) -> None:
         self.shown = shown
 
     def shut_down(self) -> None:

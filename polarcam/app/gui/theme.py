@@ -5,7 +5,7 @@ from PyQt6.QtWidgets import QAbstractButton, QApplication
 
 Role = QPalette.ColorRole
 
-CANVAS, ACCENT = QColor("#161616"), QColor("#2f78c4")
+CANVAS, ACCENT, AMBER = QColor("#161616"), QColor("#2f78c4"), QColor("#ffbe3c")
 # Window, fields, text and disabled text.
 THEMES = {"light": ("#efefef", "#ffffff", "#111111", "#9a9a9a"), "dark": ("#2d2f33", "#1d1e21", "#e8e8e8", "#7c7f85")}
 REGION_COLORS = ("#1ea7fd", "#f2781d", "#2dbd4e", "#e0489f", "#9b7bff", "#c9a400", "#14b8b0", "#f04848")

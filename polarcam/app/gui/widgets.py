@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from PyQt6.QtCore import QObject, Qt
-from PyQt6.QtGui import QAction
+from PyQt6.QtGui import QAction, QPainter, QPaintEvent
 from PyQt6.QtWidgets import QComboBox, QDoubleSpinBox, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QWidget
 
 
@@ -17,6 +17,26 @@ def text_label(text: str = "", *, wrap: bool = False) -> QLabel:
     policy.setHeightForWidth(wrap)
     label.setSizePolicy(policy)
     return label
+
+
+class TextLine(QWidget):
+    """Text that changes with every frame. A QLabel would lay out the whole window again each time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._text = ""
+        self.setFixedHeight(self.fontMetrics().height())
+
+    def text(self) -> str:
+        return self._text
+
+    def setText(self, text: str) -> None:
+        self._text = text
+        self.update()
+
+    def paintEvent(self, _: QPaintEvent | None) -> None:
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter, self._text)
 
 
 def number_box(

@@ -1,6 +1,7 @@
-"""The main window. It polls the viewer and the gauge, so no thread ever waits for painting."""
+"""The main window. It polls the viewer and the measurements, so no thread ever waits for painting."""
 
 import logging
+import math
 from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from functools import partial
@@ -17,7 +18,7 @@ from polarcam.app.gui.display_panel import DisplayPanel, remembered_display
 from polarcam.app.gui.exporting import Exporting
 from polarcam.app.gui.measure_panel import MeasurePanel
 from polarcam.app.gui.menus import Menus
-from polarcam.app.gui.model_bar import ModelBar
+from polarcam.app.gui.model_bar import EffectStrip, ModelBar
 from polarcam.app.gui.notices import JobStrip, Notice, Warnings
 from polarcam.app.gui.opening import Connect, Opening
 from polarcam.app.gui.panes import Panes
@@ -25,24 +26,23 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.app.gui.source_bar import SourceBar
 from polarcam.app.gui.stage import Stage
-from polarcam.app.gui.status import NO_PICTURE_YET, frame_words
+from polarcam.app.gui.status import NO_PICTURE_YET, effects, frame_words
 from polarcam.app.gui.theme import THEMES, apply_theme, light_up, system_theme
-from polarcam.app.gui.widgets import text_label
+from polarcam.app.gui.widgets import TextLine, text_label
 from polarcam.capture.clip import Clip
 from polarcam.core.errors import InputError, PolarcamError
 from polarcam.display.views import USUAL_VIEWS, VIEWS
 from polarcam.pipeline.controller import CaptureController
-from polarcam.pipeline.crops import Moment, reconstruct_once
 from polarcam.pipeline.rates import Rate
-from polarcam.pipeline.reconstruction import Options
-from polarcam.pipeline.viewing.drawing import Shown
-from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS, Wish
+from polarcam.pipeline.reconstruction import Moment, Options, reconstruct_once
+from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS, ViewRequest
+from polarcam.pipeline.viewing.rendering import DisplayFrame
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import sentence
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.measurement import white_balance
 
-POLL_MS, NUMBERS_MS, STATUS_MS = 4, 100, 250
+POLL_MS, LONGEST_POLL_MS, NUMBERS_MS, STATUS_MS = 3, 50, 100, 250
 USUAL_SIZE = 1400, 920
 PLOT_WORTH_KEEPING_S = 60
 
@@ -55,7 +55,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self._options_for, self.preferences = options_for, preferences
         self.viewer, self.stage = Viewer(options_for(0)), Stage()
-        self.shown: Shown | None = None
+        self.shown: DisplayFrame | None = None
         self.frames_shown, self.average, self.trouble_at_exit = 0, 1, ""
         self._rate_in, self._rate_out, self._warnings, self._open = Rate(), Rate(), Warnings(), True
         self.theme = theme if (theme := preferences.get("theme", "")) in THEMES else system_theme()
@@ -64,16 +64,18 @@ class MainWindow(QMainWindow):
         views = preferences.get("views", list(USUAL_VIEWS))
         self.panes = Panes(self.stage, views if [str(view) in VIEWS for view in views] == [True] * 4 else USUAL_VIEWS)
         self.model_bar = ModelBar(self.viewer.options, self.stage)
+        self.effect_strip = EffectStrip(self.model_bar)
         self.measures = MeasurePanel(self.stage, preferences.get("probe_side", self.stage.probe_side))
         self.display_panel = DisplayPanel(remembered_display(preferences.get("display", {})))
-        self.notice, self.frame_label, self.status = Notice(), text_label(), text_label()
+        self.notice, self.frame_label, self.status = Notice(), TextLine(), text_label()
         self.jobs, self.side = JobStrip(self.notice), QTabWidget()
         self.opening, self.exporting, self.calibrating = Opening(self, connect), Exporting(self), Calibrating(self)
         self.menus = Menus(self)
         self._lay_out()
+        self.panes.explain(self.display_panel.display)
 
         for signal in (self.panes.changed, self.model_bar.changed, self.display_panel.changed, self.stage.zoomed):
-            signal.connect(self.update_wish)
+            signal.connect(self.update_request)
         self.panes.polarizer_turned.connect(self.display_panel.polarizer.setValue)
         self.display_panel.balance_wanted.connect(lambda: self.guarded(self._balance))
         self._adopt(self)
@@ -99,9 +101,9 @@ class MainWindow(QMainWindow):
         splitter.setStretchFactor(0, 1)
         splitter.setSizes([USUAL_SIZE[0], 1])
         self._column = QVBoxLayout(central)
-        self._column.setContentsMargins(4, 2, 4, 2)
+        self._column.setContentsMargins(4, 0, 4, 2)
         self._column.setSpacing(2)
-        for widget in (self.notice, self.jobs, splitter, self.frame_label, self.status):
+        for widget in (self.effect_strip, self.notice, self.jobs, splitter, self.frame_label, self.status):
             self._column.addWidget(widget, widget is splitter)
         self.setCentralWidget(central)
         if screen := self.screen():
@@ -124,7 +126,7 @@ class MainWindow(QMainWindow):
         try:
             work()
         except (PolarcamError, OSError) as error:
-            self.notice.complain(sentence(error))
+            self.notice.warning(sentence(error))
 
     def check_free(self) -> None:
         """Raises if the source or its calibration must not be changed now."""
@@ -153,15 +155,16 @@ class MainWindow(QMainWindow):
         self._drop_source()
         self.panes.present(None)
         self.frame_label.setText(NO_PICTURE_YET)
+        self.effect_strip.show_effects(())
         self.stage.set_frame(*size)
         if first or was_small != (pixels <= SMALL_FRAME_PIXELS):
             self.model_bar.scale.setValue(self._options_for(pixels).scale)
             self.model_bar.interpolate.setValue(self._options_for(pixels).interpolate)
-        self.update_wish()
+        self.update_request()
         self.bar = bar = make_bar()
-        bar.said.connect(self.notice.say)
-        bar.failed.connect(self.notice.complain)
-        bar.lost.connect(self.notice.alarm)
+        bar.said.connect(self.notice.info)
+        bar.failed.connect(self.notice.warning)
+        bar.lost.connect(self.notice.error)
         self._column.insertWidget(self._column.indexOf(self.frame_label), bar)
         bar.setVisible(bar.menu_actions[0].isEnabled())  # a single picture has nothing to play
         self._adopt(bar)
@@ -180,14 +183,24 @@ class MainWindow(QMainWindow):
         self._show_source((first.mosaic.shape[1], first.mosaic.shape[0]), partial(ReplayBar, clip, self.viewer))
         self.preferences.add_recent(clip.path)
 
-    def update_wish(self) -> None:
+    def update_request(self) -> None:
         canvas, display = self.panes.showing[0].canvas, self.display_panel.display
-        if (display, self.panes.views) != (self.viewer.wish.display, self.viewer.wish.views) or not self.shown:
+        if (display, self.panes.views) != (self.viewer.request.display, self.viewer.request.views):
             self.panes.explain(display)
-        visible, magnification = canvas.visible, canvas.magnification * canvas.devicePixelRatioF()
-        box = visible.left(), visible.top(), visible.right(), visible.bottom()
-        options, compared, keep_rate = self.model_bar.options, self.model_bar.compared, self.menus.keep_rate.isChecked()
-        self.viewer.configure(Wish(options, self.panes.views, display, box, magnification, compared, keep_rate))
+        visible, ratio, screen = canvas.visible, canvas.devicePixelRatioF(), self.screen()
+        self.viewer.configure(
+            ViewRequest(
+                self.model_bar.options,
+                self.panes.views,
+                display,
+                box=(visible.left(), visible.top(), visible.right(), visible.bottom()),
+                magnification=canvas.magnification * ratio,
+                pane=(round(canvas.width() * ratio), round(canvas.height() * ratio)),
+                compared=self.model_bar.compared,
+                keep_rate=self.menus.keep_rate.isChecked(),
+                refresh_hz=(screen.refreshRate() if screen else 0) or ViewRequest.refresh_hz,
+            )
+        )
         if (average := int(self.model_bar.average.value())) != self.average:
             self.average = average
             self.bar.set_average(average)
@@ -213,7 +226,10 @@ class MainWindow(QMainWindow):
             self.panes.present(shown)
             self.bar.on_shown(shown)
             self.measures.on_shown(shown)
-            self.frame_label.setText(frame_words(shown, failed=bool(self.viewer.failure)))
+            self.frame_label.setText(frame_words(shown))
+            self.effect_strip.show_effects(effects(shown))
+        wait_s = self.viewer.seconds_to_next_frame()
+        self._timers[0].start(POLL_MS if wait_s is None else min(math.ceil(1000 * wait_s), LONGEST_POLL_MS))
 
     def _poll(self) -> None:
         self.measures.refresh()
@@ -221,16 +237,19 @@ class MainWindow(QMainWindow):
 
     def refresh(self) -> None:
         viewer, bar = self.viewer, self.bar
+        self.update_request()  # the window may have moved to a screen with another refresh rate or pixel size
         bar.refresh()
         self.measures.refresh_plots()
         if warnings := self._warnings.read():
-            self.notice.complain(warnings)
+            self.notice.warning(warnings)
         full = "The plot over time is full, and has stopped. Export it, and clear it." * self.measures.traces.full
-        self.notice.stand("  ".join(filter(None, [viewer.failure or self.measures.gauge.failure, full, bar.notice()])))
+        self.notice.set_standing(
+            "  ".join(filter(None, [viewer.failure or self.measures.worker.failure, full, bar.notice()]))
+        )
         rate_in, rate_out = self._rate_in.per_second(bar.frames_in()), self._rate_out.per_second(self.frames_shown)
         self.status.setText(
             f"{bar.source_name}  |  in {rate_in:.1f} fps, out {rate_out:.1f} fps  |  {bar.losses()}  |  "
-            f"skipped: inference {viewer.skipped}, display {viewer.unshown}"
+            f"skipped: inference {viewer.skipped}, display {viewer.dropped}"
         )
 
     def dragEnterEvent(self, event: QDragEnterEvent | None) -> None:
@@ -298,6 +317,6 @@ class MainWindow(QMainWindow):
             self._drop_source()  # early, so that a recording is finished even if an engine hangs
             self._remember()
             logging.getLogger("polarcam").removeHandler(self._warnings)
-            for stop in (self.jobs.stop, self.viewer.stop, self.measures.gauge.stop):
+            for stop in (self.jobs.stop, self.viewer.stop, self.measures.worker.stop):
                 stop()
         super().closeEvent(event)

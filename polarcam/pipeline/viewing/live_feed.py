@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from polarcam.calibration.file import Calibration
 from polarcam.pipeline.controller import CaptureController
-from polarcam.pipeline.crops import Moment
+from polarcam.pipeline.reconstruction import Moment
 from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import Worker, sentence
 from polarcam.polarimetry.averaging import Mean
 from polarcam.polarimetry.frames import RawFrame
 
 BEHIND_FROM = 0.2  # of the recorder's queue
-LONGEST_YIELD_S = 2.0  # between frames, when that queue is full
+LONGEST_THROTTLE_S = 2.0  # between frames, when that queue is full
 
 
 class LiveFeed:
@@ -62,8 +62,8 @@ class LiveFeed:
         if not frame:
             return
         backlog, now_s = recorder.backlog if (recorder := self._controller.recorder) else 0, time.perf_counter()
-        self._viewer.yielding = backlog > BEHIND_FROM
-        if self._viewer.yielding and now_s < self._passed_s + backlog * LONGEST_YIELD_S:
+        self._viewer.throttled = backlog > BEHIND_FROM
+        if self._viewer.throttled and now_s < self._passed_s + backlog * LONGEST_THROTTLE_S:
             self._viewer.skipped += 1
             return
         self._passed_s = now_s

@@ -1,32 +1,42 @@
-"""Chooses what to reconstruct for the screen, and learns from measured times whether this machine keeps up."""
+"""Chooses what to draw, and how often, from the times measured on this machine.
+
+The planner walks down a ladder of ever cheaper plans, and takes the first that is fast enough:
+
+1. the chosen model, at the scale that the screen can show, and then at lower scales down to 1;
+2. `linear` on the same GPU, if the model runs on one;
+3. `linear` on the CPU, at that scale and then at lower ones.
+
+Each step gets the interpolation that paints most frames a second. A plan that cannot draw every captured frame
+draws every n-th, so that its frames are still evenly spaced.
+"""
 
 import math
-import statistics
-import time
-from collections import deque
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from polarcam.core.estimates import TASKS
 from polarcam.display.views import USUAL_VIEWS, Display
-from polarcam.pipeline.crops import Crop, model_for
+from polarcam.engines.selection import gpu_backends
 from polarcam.pipeline.reconstruction import Options
+from polarcam.pipeline.viewing.costs import MAX_LOAD, CostModel, Plan
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.shapes import Box
 
-LEAST_FPS = 24
-SMALL_FRAME_PIXELS = 200_000
-SCALES = (0.25, 0.5, 1, 2, 4)
+MIN_FPS = 24
+SMALL_FRAME_PIXELS = 350_000
+"""Frames up to this size are drawn whole and at the chosen scale, whatever the zoom."""
+SCALES = (0.25, 0.5, 1, 1.5, 2, 4)
 SHARP_ENOUGH = 0.75  # picture pixels for each pixel of the screen
-SAMPLE_BOX = (0, 0, 256, 256)
-HOPELESS = 2  # times the budget
-REMEMBERED = 21
-FIRST_RETRY_S, LAST_RETRY_S = 2.0, 60.0
+MIN_REDUCED_PIXELS = 250_000  # a smaller picture would lose detail and save little time
+SAMPLE_SIDE = 400  # of the box that is timed before a large frame is
+REFRESH_TOLERANCE = 0.9  # lets 30 fps be doubled on a screen of 59.94 Hz
+MAX_BRIDGED_S = 0.2  # the engine does not interpolate across much longer runs of skipped frames
 
-Size = tuple[Options, int, int, str | None, frozenset[str]]
+Reason = Literal["", "preparing", "slow", "failed", "screen"]
 
 
 @dataclass(frozen=True)
-class Wish:
+class ViewRequest:
     """What the window asks for."""
 
     options: Options
@@ -35,110 +45,162 @@ class Wish:
     box: Box | None = None
     """The part of the frame that is on screen."""
     magnification: float = math.inf
-    """Pixels of the screen for each of the sensor."""
+    """Pixels of the screen for each pixel of the sensor."""
+    pane: tuple[int, int] | None = None
+    """The (width, height) of one view, in pixels of the screen."""
     compared: str | None = None
-    """A second model, to draw the same frames."""
+    """A second model, which draws the same frames."""
     keep_rate: bool = True
-    """Whether `linear` may stand in for what is too slow."""
+    """Whether a cheaper plan may replace one that is too slow."""
+    refresh_hz: float = 60
 
 
 @dataclass(frozen=True)
-class Plan:
-    options: Options
-    crop: Crop
-    compared: str | None = None
-    estimates: frozenset[str] = frozenset()
-    """The views that each run a network of their own, whatever the model."""
+class Choice:
+    """A plan, its pace, and why it differs from the request."""
+
+    plan: Plan
+    interval_s: float = 0
+    """Between the captured frames that are drawn."""
+    fallback_reason: Reason = ""
+    """Why the model or the back end is not the chosen one."""
+    scale_reason: Reason = ""
+    interpolation_reason: Reason = ""
+    trial: Plan | None = None
+    """A better plan that should be timed in the background."""
 
     @property
-    def size(self) -> Size:
-        """All that its cost depends on."""
-        return self.options, self.crop.width, self.crop.height, self.compared, self.estimates
-
-    @property
-    def all_options(self) -> list[Options]:
-        return [self.options] + ([replace(self.options, model=self.compared)] if self.compared else [])
-
-    def budget_s(self, period_s: float) -> float:
-        """For a captured frame and those before it. A stand-in is no smoother than the source, so that rate will do."""
-        return self.options.interpolate * max(1 / LEAST_FPS, period_s)
-
-    def sample(self, raw: RawFrame) -> "Plan":
-        return replace(self, crop=Crop.around([SAMPLE_BOX], raw))
+    def fps(self) -> float:
+        return self.plan.interpolate / self.interval_s
 
 
-def plans(wish: Wish, raw: RawFrame) -> tuple[Plan, Plan]:
-    """What was wished for, with no more pixels than the screen shows; and a quick stand-in for it."""
-    options, crop = replace(wish.options, model=model_for(wish.options.model, raw)), Crop.whole(raw)
-    if crop.pixels > SMALL_FRAME_PIXELS:
-        crop = Crop.around([wish.box], raw) if wish.box else crop
-        enough = next((scale for scale in SCALES if scale >= SHARP_ENOUGH * wish.magnification), math.inf)
-        options = replace(options, scale=min(options.scale, enough))
-    compared = wish.compared and model_for(wish.compared, raw)
-    if compared == options.model:  # as for a mono sensor. One engine cannot follow two streams.
-        compared = None
-    if options.model == "linear" and not compared:
-        options = replace(options, backend="cpu")
-    estimates = frozenset(TASKS.keys() & wish.views)
-    stand_in = Plan(Options("linear", "cpu", min(options.scale, 1)), crop, None, estimates)
-    return Plan(options, crop, compared, estimates), stand_in
+def _area(box: Box) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1])
 
 
-@dataclass
-class _Record:
-    costs_s: deque[float]
-    retry_after_s: float
-    measured_s: float = field(default_factory=time.perf_counter)
+def _sample(plan: Plan) -> Plan:
+    left, top, right, bottom = plan.box
+    return replace(plan, box=(left, top, min(right, left + SAMPLE_SIDE), min(bottom, top + SAMPLE_SIDE)))
 
 
-class Speeds:
+def _as_linear(plan: Plan, backend: str) -> Plan:
+    return replace(plan, model="linear", backend=backend, compared=None)
+
+
+def _scale_reason(plan: Plan, wanted: Plan, request: ViewRequest) -> Reason:
+    return "slow" if plan.scale < wanted.scale else "screen" if plan.scale < request.options.scale else ""
+
+
+class Planner:
+    """Not thread-safe: the viewer calls it under its lock."""
+
     def __init__(self) -> None:
-        self._records: dict[Size, _Record] = {}
+        self.costs = CostModel()
+        self._current: Plan | None = None
+        self._has_gpu = bool(gpu_backends())
 
-    def note_trial(self, plan: Plan, cost_s: float) -> None:
-        """Each new trial of a size doubles the wait for the next, so a borderline one does not flicker."""
-        earlier = self._records.get(plan.size)
-        wait_s = min(2 * earlier.retry_after_s, LAST_RETRY_S) if earlier else FIRST_RETRY_S
-        self._records[plan.size] = _Record(deque([cost_s] * (REMEMBERED // 3), REMEMBERED), wait_s)
+    def requested(self, request: ViewRequest, raw: RawFrame) -> Plan:
+        """The request as a plan, with no more pixels than the screen shows."""
+        options, (height, width) = request.options, raw.mosaic.shape
+        box: Box = (0, 0, width, height)
+        scale, backend = options.scale, options.backend
+        if width * height > SMALL_FRAME_PIXELS:
+            box = request.box if request.box and _area(request.box) > 0 else box
+            scale = min(scale, next((each for each in SCALES if each >= SHARP_ENOUGH * request.magnification), scale))
+        if (options.model, backend) == ("linear", "auto") and (
+            not self._has_gpu or self.costs.on_gpu("linear", "auto") is False
+        ):
+            backend = "cpu"
+        estimates = frozenset(TASKS.keys() & request.views)
+        return Plan(options.model, backend, scale, options.interpolate, box, request.compared, estimates)
 
-    def note(self, plan: Plan, cost_s: float) -> None:
-        if record := self._records.get(plan.size):
-            record.costs_s.append(cost_s)
-            record.measured_s = time.perf_counter()
+    def for_still(self, request: ViewRequest, raw: RawFrame, reason: Reason = "") -> Choice:
+        """The requested plan however long it takes or, with a reason, `linear` in its place."""
+        plan = self.requested(request, raw)
+        return Choice(_as_linear(plan, "cpu") if reason else plan, 0, reason, _scale_reason(plan, plan, request))
 
-    def cost_s(self, plan: Plan) -> float | None:
-        record = self._records.get(plan.size)
-        return statistics.median(record.costs_s) if record else None
-
-    def _by_area(self, plan: Plan) -> float | None:
-        """On a CPU the time grows with the area, whatever the scale below 1."""
-
-        def kind(options: Options) -> Options:
-            return replace(options, scale=max(options.scale, 1))
-
-        costs_s = [
-            statistics.median(record.costs_s) * plan.crop.pixels / (width * height)
-            for (options, width, height, compared, estimates), record in self._records.items()
-            if (kind(options), compared, estimates) == (kind(plan.options), plan.compared, plan.estimates)
-            and time.perf_counter() < record.measured_s + LAST_RETRY_S
+    def _ladder(self, wanted: Plan, request: ViewRequest) -> list[Plan]:
+        lower = [scale for scale in reversed(SCALES) if scale < wanted.scale]
+        on_gpu = self.costs.on_gpu(wanted.model, wanted.backend)
+        fallback = _as_linear(wanted, "cpu")
+        fallbacks = [fallback] + [
+            replace(fallback, scale=scale)
+            for scale in lower
+            if scale >= 1 or _area(wanted.box) * scale**2 >= MIN_REDUCED_PIXELS
         ]
-        return min(costs_s, default=None)
+        if wanted.is_fallback:
+            return fallbacks if request.keep_rate else [wanted, wanted]
+        if not request.keep_rate or wanted.compared:
+            return [wanted, *fallbacks]
+        reduced = [replace(wanted, scale=scale) for scale in lower if scale >= 1]
+        return list(dict.fromkeys([wanted, *reduced, *[_as_linear(wanted, wanted.backend)] * bool(on_gpu), *fallbacks]))
 
-    def is_too_slow(self, plan: Plan, budget_s: float, *, on_cpu: bool) -> bool:
-        if (cost_s := self.cost_s(plan)) is not None:
-            return cost_s > budget_s
-        return on_cpu and (self._by_area(plan) or 0) > HOPELESS * budget_s
+    def _paced(self, plan: Plan, period_s: float, refresh_s: float, *, reducible: bool) -> Choice:
+        """The interpolation, up to the plan's, that paints most frames a second. A tie goes to captured frames."""
 
-    def next_trial(self, plan: Plan, raw: RawFrame, budget_s: float, *, on_cpu: bool) -> Plan | None:
-        """What to time now, if anything. A large trial would take the CPU from the display, so a sample goes first."""
-        record, sample = self._records.get(plan.size), plan.sample(raw)
-        if record and self.is_too_slow(plan, budget_s, on_cpu=on_cpu):
-            if time.perf_counter() < record.measured_s + record.retry_after_s:
-                return None
-        elif record:
-            return plan  # its engine was closed meanwhile
-        if not on_cpu or plan.options.model == "linear" or plan.crop.pixels <= 2 * sample.crop.pixels:
-            return plan
-        if (estimate_s := self._by_area(plan)) is None:
-            return sample
-        return plan if estimate_s <= HOPELESS * budget_s else None
+        def with_count(count: int, shortest_s: float = 0) -> Choice:
+            candidate = replace(plan, interpolate=count)
+            busy_s = max(self.costs.expected_s(candidate, self._current) / MAX_LOAD, shortest_s)
+            if max(busy_s, period_s) < REFRESH_TOLERANCE * refresh_s:
+                return Choice(candidate, refresh_s)
+            return Choice(candidate, max(math.ceil(busy_s / period_s), 1) * period_s)
+
+        def screen_s(count: int) -> float:
+            return count * REFRESH_TOLERANCE * refresh_s
+
+        best = with_count(1)
+        skipping = best.interval_s > max(period_s, refresh_s)
+        fitting = min(int(max(best.interval_s, period_s) / screen_s(1)), plan.interpolate)
+        counts = {plan.interpolate >> halvings for halvings in range(4)} | {fitting}
+        limit: Reason = "screen"
+        for count in sorted(counts - {0, 1}):
+            # Captured frames are skipped to make room for interpolated ones only if some are being skipped anyway.
+            candidate = with_count(count, screen_s(count) * skipping)
+            if candidate.interval_s < screen_s(count):
+                continue
+            bridged = candidate.interval_s <= max(period_s, MAX_BRIDGED_S)
+            if not reducible or (bridged and candidate.fps > 1.01 * best.fps):
+                best, limit = candidate, "screen"
+            elif best.interval_s >= screen_s(best.plan.interpolate + 1) or skipping:
+                limit = "slow"
+        return replace(best, interpolation_reason=limit if best.plan.interpolate < plan.interpolate else "")
+
+    def _trial_for(self, plan: Plan) -> Plan | None:
+        """What must be timed before the plan streams. A large trial would stall the picture, so a sample goes first."""
+        if plan.is_fallback or self.costs.is_verified(plan, self._current):
+            return None
+        if not self.costs.can_estimate(plan) and _area(plan.box) > 3 * SAMPLE_SIDE**2:
+            return plan if self.costs.on_gpu(plan.model, plan.backend) else _sample(plan)
+        streaming = self._current and (self._current.engine == plan.engine)
+        return None if streaming else plan
+
+    def for_stream(self, request: ViewRequest, raw: RawFrame, period_s: float, unavailable: Reason = "") -> Choice:
+        """The plan for the next frame of a source with this period. With `unavailable`, only `linear` on the CPU."""
+        wanted, refresh_s = self.requested(request, raw), 1 / request.refresh_hz
+        period_s = period_s or refresh_s
+        enough_fps = 0.99 * min(MIN_FPS, wanted.interpolate / period_s, request.refresh_hz / 2)
+        ladder, trial = self._ladder(wanted, request), None
+        reason: Reason = unavailable or "slow"
+        for plan in ladder:
+            if unavailable and not plan.is_fallback:
+                continue
+            forced = plan is wanted and (not request.keep_rate or bool(plan.compared))
+            choice = self._paced(plan, period_s, refresh_s, reducible=not forced)
+            # A GPU that the user named is not left for the CPU just because it is slow.
+            named = plan.model == "linear" and plan.backend != "auto" and not plan.is_fallback
+            keeps_up = choice.fps >= enough_fps or (plan.is_fallback and choice.interval_s <= period_s)
+            if not (forced or named or keeps_up or plan is ladder[-1]):
+                continue
+            needed = None if forced and self.costs.was_timed(plan) else self._trial_for(choice.plan)
+            if not needed:
+                break
+            if not trial:
+                trial, reason = needed, "slow" if self.costs.was_rejected(choice.plan) else "preparing"
+        self.costs.begin(choice.plan, self._current)
+        self._current = plan = choice.plan
+        return replace(
+            choice,
+            fallback_reason=reason if plan.engine != wanted.engine else "",
+            scale_reason=_scale_reason(plan, wanted, request),
+            trial=trial,
+        )

@@ -5,8 +5,9 @@ import threading
 import time
 
 from polarcam.capture.clip import Clip
-from polarcam.pipeline.crops import Moment
-from polarcam.pipeline.viewing.viewer import LONGEST_STEP_S, SHORTEST_PERIOD_S, Viewer
+from polarcam.pipeline.reconstruction import Moment
+from polarcam.pipeline.viewing.playout import LONGEST_STEP_S
+from polarcam.pipeline.viewing.viewer import Viewer
 from polarcam.pipeline.workers import sentence
 from polarcam.polarimetry.averaging import averaged
 from polarcam.polarimetry.frames import RawFrame
@@ -24,6 +25,7 @@ class Player:
         self.span = range(len(clip))
         self.place = 0, 0
         self.frames = 0
+        """That the clip has advanced by, as a camera would have sent them."""
         self.unreadable: dict[int, str] = {}
         self._sought, self._stopping = True, False
         self._changed = threading.Condition()
@@ -78,13 +80,13 @@ class Player:
         self.frames += 1
 
     def _show_next(self, position: int) -> None:
-        frame, in_time = self._read(position), self._viewer.wish.keep_rate
+        frame, in_time = self._read(position), self._viewer.request.keep_rate
         step_s = min(max((frame.timestamp_ns - self._timestamp_ns) / 1e9 / self.speed, 0), LONGEST_STEP_S)
         self._due_s = max(self._due_s + step_s, time.perf_counter() - (LONGEST_STEP_S if in_time else 0))
         self._timestamp_ns = frame.timestamp_ns
         with self._changed:
             if self._wait_while(busy=not in_time):
-                self._viewer.offer(Moment(frame, position))
+                self._viewer.offer(Moment(frame, position), required=not in_time)
                 self.frames += 1
 
     def _advance(self) -> int | None:
@@ -97,9 +99,12 @@ class Player:
                 self.playing = self.looping and len(self.span) > self.average
                 self.seek(self.span.start if self.playing else position)
             return None
-        behind_s = max(time.perf_counter() - self._due_s, SHORTEST_PERIOD_S) if viewer.wish.keep_rate else 0
-        count = min(max(math.floor(behind_s / viewer.period_s), 1), left)
-        viewer.skipped += count - 1
+        # Frames that the viewer would skip, or whose time has passed, are not even read.
+        ahead_s = max(time.perf_counter() - self._due_s, viewer.interval_s) if viewer.request.keep_rate else 0
+        count = min(max(math.floor(ahead_s / viewer.period_s + 1e-6), 1), left)
+        with viewer.lock:
+            viewer.skipped += count - 1
+        self.frames += count - 1
         self.place = position + count * self.average, 0
         return self.place[0]
 
