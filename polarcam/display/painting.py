@@ -117,9 +117,9 @@ def _light(stokes: Floats, weights: Floats, tones: Colors, out: Words) -> None:
                 value = s0 * of_s0[at] + s1 * of_s1[at] + s2 * of_s2[at] + polarized * of_polarized[at]
                 steps[at] = np.int32(min(max(value + F(0.5), F(0)), top))
         for x in range(width):
-            at = U(x * colors)
-            low = tones[steps[at + red]] + 0x100 * tones[steps[at + green]]
-            painted[x] = 0xFF000000 + low + 0x10000 * tones[steps[at + blue]]
+            pixel = U(x * colors)
+            low = tones[steps[pixel + red]] + 0x100 * tones[steps[pixel + green]]
+            painted[x] = 0xFF000000 + low + 0x10000 * tones[steps[pixel + blue]]
 
 
 def paint_light(stokes: Floats, weights: Floats, overlay: Marks, overlay_colors: Colors) -> tuple[Colors]:

@@ -1,9 +1,8 @@
 """Gives a frame its normals or its transmission when they are first asked for, on whichever thread asks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-
-import numpy as np
 
 from polarcam.core.keeping import KeptPerThread
 from polarcam.engines.selection import open_on_backend
@@ -15,7 +14,7 @@ from polarcam.pipeline.engine.parity import map_difference, probe_scene
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.resampling import SMALLEST_SCALE
 from polarcam.polarimetry.shapes import Box
-from polarcam.polarimetry.stokes import Floats, turned
+from polarcam.polarimetry.stokes import Floats
 
 _estimators = KeptPerThread[object, Estimator](most=6)
 
@@ -56,13 +55,13 @@ class Estimating:
         self._model, self._backend = model, backend
         self._found: dict[str, tuple[TaskFiles, int]] = {}
 
-    def __call__(self, stokes: Floats, within: Surroundings, task: str) -> Floats:
+    def __call__(self, on_screen: Callable[[], Floats], within: Surroundings, task: str) -> Floats:
+        """`on_screen` gives the Stokes values with their AoP from the horizontal, whatever a calibration calls zero."""
         if task not in self._found:
             files = find_task(self._model, task)
             self._found[task] = files, files.description.stat().st_mtime_ns  # which tells one that was trained again
         files, written_ns = self._found[task]
-        if (calibration := within.raw.calibration) and calibration.aop_zero_deg:
-            stokes = turned(stokes, np.radians(calibration.aop_zero_deg))  # the networks need the screen's AoP
+        stokes = on_screen()
         whole = stokes if within.crop == Crop.whole(within.raw) else within.overview
         opening = files, self._backend, files.working_shape(whole.shape)
         return _estimators.get((opening, written_ns), lambda: open_estimator(*opening))(stokes, whole, within.part)

@@ -283,10 +283,10 @@ class Reconstructor:
         engine, request, scale, frame = plan.engine, plan.request, plan.viewport.plan.scale, None
         left, top, right, bottom = plan.viewport.plan.box
         part, painted = Crop(plan.crop.x + left, plan.crop.y + top, right - left, bottom - top), made.pictures
-        if made.stokes is not None:
-            estimate = partial(self._estimating, made.stokes, Surroundings(raw, part))
+        if made.stokes:
+            estimate = partial(self._estimating, made.stokes.on_screen, Surroundings(raw, part))
             described = part.of(raw), engine.model, timestamp_ns, step > 0, scale, (part.x, part.y)
-            frame = PolarFrame(made.stokes, made.find_marks, *described, estimate)
+            frame = PolarFrame(made.stokes.values, made.stokes.find_marks, *described, estimate)
             if on_host := [name for name in request.views if name not in painted]:
                 painted = painted | pictures(frame, on_host, request.display)
         height, width = plan.viewport.plan.rows.count, plan.viewport.plan.columns.count

@@ -4,6 +4,7 @@ import numpy as np
 
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
+from polarcam.core.vectors import LANES, load, store
 from polarcam.polarimetry.frames import Marks
 from polarcam.polarimetry.mosaic import chosen_colors
 from polarcam.polarimetry.polarization import fill_dolp_and_aop
@@ -17,7 +18,11 @@ BLOCK = 1024  # pixels that stay in the cache
 def _mix(stokes: Floats, weights: Floats, out: Floats) -> None:
     """From three colours. The arrays are flat."""
     red, green, blue = weights[0], weights[1], weights[2]
-    for x in range(len(out) // 3):
+    # The compiler would gather, which is six times slower. A pixel's vector runs over into the next five pixels.
+    vectorized = max(len(out) // 3 - LANES // 3, 0)
+    for x in range(vectorized):
+        store(out, 3 * x, red * load(stokes, 9 * x) + green * load(stokes, 9 * x + 3) + blue * load(stokes, 9 * x + 6))
+    for x in range(vectorized, len(out) // 3):
         for part in range(3):
             at = 9 * x + part
             out[3 * x + part] = red * stokes[at] + green * stokes[at + 3] + blue * stokes[at + 6]

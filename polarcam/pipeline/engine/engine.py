@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from polarcam.pipeline.engine.requests import Request
 from polarcam.polarimetry.frames import Marks, RawFrame, check_size
 from polarcam.polarimetry.mosaic import TILE, Sensor
 from polarcam.polarimetry.resampling import LARGEST_SCALE
-from polarcam.polarimetry.stokes import Floats
+from polarcam.polarimetry.stokes import Floats, turned
 
 
 @dataclass(eq=False)
@@ -92,12 +92,21 @@ class Output:
 
 
 @dataclass(frozen=True, eq=False)
+class HostStokes:
+    """(H, W, colour, 3) values, and what any thread can work out about them later."""
+
+    values: Floats
+    on_screen: Callable[[], Floats]
+    """The values before the AoP zero."""
+    find_marks: Callable[[], Marks]
+
+
+@dataclass(frozen=True, eq=False)
 class Downloaded:
     """One output on the host. It has Stokes values unless all the views that were asked for are among its pictures."""
 
-    stokes: Floats | None
-    find_marks: Callable[[], Marks]
     pictures: dict[str, Colors]
+    stokes: HostStokes | None
 
 
 def _spread(flags: Callable[[], Marks], plan: Viewport) -> Marks:
@@ -189,6 +198,8 @@ class Engine:
         interpolator, side, blends = self._interpolator, 1 if self._video else viewport.plan.side, None
         motion = interpolator.estimate(self._guide(first, side), self._guide(second, side))
         if self._video:
+            if self._runtime.download(interpolator.field(motion, 0.5).cut)().item():
+                return (self.captured(first if time <= 0.5 else second, viewport) for time in times)
             blends = self._video.between(first.video_state, second.video_state, times, self._grid(viewport.plan))
 
         def warp_flags(warp_field: Any) -> Tensor:
@@ -198,8 +209,6 @@ class Engine:
             warp_field = interpolator.field(motion, time)
             if blends is None:
                 stokes = self._resample(interpolator.warp(warp_field, **viewport.window), viewport)
-            elif self._runtime.download(warp_field.cut)().item():
-                return self.captured(first if time <= 0.5 else second, viewport)
             else:
                 stokes = self._from_video(next(blends), viewport)
             return Output(stokes, viewport, None, partial(warp_flags, warp_field))
@@ -214,6 +223,7 @@ class Engine:
         Unless a captured frame is `reused` afterwards, the caller may be given the very array that it holds.
         """
         runtime, plan, source = self._runtime, output.viewport.plan, output.source
+        kept = 0, slice(plan.rows.count), slice(plan.columns.count)
         views = [name for name in request.views if name in DEVICE_VIEWS]
         needs_stokes = len(views) < len(request.views) or not views
         flags = None
@@ -224,17 +234,21 @@ class Engine:
             grid = output.viewport.flag_grid
             painted = self._painter.paint(output.stokes, views, request.display, flags, grid, aop_zero_deg)
         pictures = {name: runtime.download(picture) for name, picture in painted.items()}
-        stokes = self._download_stokes(output, aop_zero_deg, reused and not request.views) if needs_stokes else None
-        raw, warped = source and source.raw, runtime.download(flags) if needs_stokes and not source else None
+        if not needs_stokes:
+            return lambda: Downloaded({name: picture()[kept] for name, picture in pictures.items()}, None)
+        stokes = self._download_stokes(output, aop_zero_deg, reused and not request.views)
+        raw, warped = source and source.raw, None if source else runtime.download(flags)
+        unrotated = runtime.download(output.stokes) if aop_zero_deg and not self.on_gpu else None
 
         def wait() -> Downloaded:
-            kept = 0, slice(plan.rows.count), slice(plan.columns.count)
-            tiles = partial(host_flags, raw) if raw else warped()[0].view if warped else None
-            return Downloaded(
-                np.ascontiguousarray(stokes()[kept]) if stokes else None,
-                partial(_spread, tiles, plan),  # type: ignore[arg-type]
-                {name: picture()[kept] for name, picture in pictures.items()},
-            )
+            values = np.ascontiguousarray(stokes()[kept])
+            tiles = warped()[0].view if warped else partial(host_flags, cast(RawFrame, raw))
+            if unrotated:
+                on_screen = unrotated()[kept].view
+            else:
+                on_screen = partial(turned, values, math.radians(aop_zero_deg)) if aop_zero_deg else values.view
+            host_stokes = HostStokes(values, on_screen, partial(_spread, tiles, plan))
+            return Downloaded({name: picture()[kept] for name, picture in pictures.items()}, host_stokes)
 
         return wait
 
@@ -260,8 +274,8 @@ class Engine:
 
     def _stokes(self, output: Output) -> Floats:
         stokes = self.download(output, Request())().stokes
-        assert stokes is not None
-        return stokes
+        assert stokes
+        return stokes.values
 
     def still(self, frame: Encoded, scale: float = 1) -> Floats:
         """Waits for a captured frame's (H, W, colour, 3) Stokes values, with no AoP zero applied."""

@@ -96,10 +96,10 @@ def _stokes_difference(values: Floats, expected: Floats, interpolated: bool) -> 
 def difference(engine: Engine, reference: Engine, shape: tuple[int, int] = PROBE_SHAPE) -> str | None:
     """How the two differ in Stokes values or in pictures, or None if they agree within the tolerances."""
     for (made, interpolated), (expected, _) in zip(_results(engine, shape), _results(reference, shape), strict=True):
-        if made.stokes is not None and expected.stokes is not None:
-            if found := _stokes_difference(made.stokes, expected.stokes, interpolated):
+        if made.stokes and expected.stokes:
+            if found := _stokes_difference(made.stokes.values, expected.stokes.values, interpolated):
                 return found
-            if (share := np.mean(made.find_marks() != expected.find_marks())) > OFF_COLOR_SHARE:
+            if (share := np.mean(made.stokes.find_marks() != expected.stokes.find_marks())) > OFF_COLOR_SHARE:
                 return f"the flags of {share:.0%} of the pixels"
         for name, picture in made.pictures.items():
             distance = cv2.absdiff(np.ascontiguousarray(picture), np.ascontiguousarray(expected.pictures[name]))
