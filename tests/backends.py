@@ -1,6 +1,7 @@
 """The GPU back ends of this machine, and the graphs that the package ships."""
 
 import importlib.util
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,13 +11,18 @@ from support import require
 from polarcam.engines.devices import has_nvidia_driver
 from polarcam.engines.selection import open_runtime
 from polarcam.engines.weightless import weightless_graphs
-from polarcam.models import networks
 from polarcam.models.files import SHIPPED, _read
 from polarcam.models.model import model_graph
 
 # Where there is an NVIDIA GPU and a back end's package, that back end must work.
 NVIDIA_BACKENDS = [name for name in ("tensorrt", "torch") if has_nvidia_driver() and importlib.util.find_spec(name)]
 GPU_BACKENDS = [pytest.param(name, marks=pytest.mark.gpu) for name in (*NVIDIA_BACKENDS, "webgpu")]
+# By names such as `live/encode` and `motion/guide`.
+GRAPH_FILES = {
+    f"{path.parents[path.parent.name == 'onnx'].name}/{path.stem}": path
+    for path in sorted(SHIPPED.parents[1].rglob("*.onnx"))
+    if not (path.parent == SHIPPED / "live" and _read(path.parent).format_version < 5)
+}
 
 
 def require_backend(name):
@@ -36,15 +42,14 @@ def open_gpu(name):
 
 
 @cache
-def shipped_graphs():
-    """Each graph by a name such as `live/encode`, with inputs for it."""
-    found = {name: (graph, graph.module(False)) for name, graph in weightless_graphs().items()}
-    for folder in sorted(SHIPPED.iterdir()):
-        files = _read(folder)
-        for name, module in networks.graphs(networks.load(files), files.architecture).items():
-            if hasattr(module, "sample_inputs"):
-                found[f"{folder.name}/{name}"] = model_graph(files, name, module.outputs), module
-    return {name: (graph, module.sample_inputs(np.random.default_rng(0))) for name, (graph, module) in found.items()}
+def shipped_graph(name):
+    """The graph of one of `GRAPH_FILES`, and inputs for it."""
+    if (path := GRAPH_FILES[name]).is_relative_to(SHIPPED):
+        graph = model_graph(_read(path.parent), path.stem, ())
+        graph = replace(graph, outputs=(module := graph.module(False)).outputs)
+    else:
+        module = (graph := weightless_graphs()[name]).module(False)
+    return graph, module.sample_inputs(np.random.default_rng(0))
 
 
 def run_graph(runtime, graph, **arrays):

@@ -153,6 +153,10 @@ class TestWebGpu:
         image = np.random.default_rng(0).random((1, 16, 24, 24), np.float32)
         np.testing.assert_allclose(run_graph(webgpu, toy("mixed"), image=image)["narrow"], image / 2, atol=1e-6)
 
+    def test_a_convolution_of_six_channels_is_right(self, webgpu):
+        image = np.random.default_rng(0).random((1, 6, 8, 8), np.float32)
+        np.testing.assert_allclose(run_graph(webgpu, toy("six"), image=image)["same"][:, :6], image, atol=1e-6)
+
     def test_calls_return_while_the_device_is_busy(self, webgpu):
         from polarcam.engines.webgpu import _submit
 

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from backends import run_graph, shipped_graphs
+from backends import GRAPH_FILES, run_graph, shipped_graph
 from support import require
 from toy_graphs import SHAPE, toy
 
@@ -36,10 +36,12 @@ def build_with_rtx(folder, graphs_and_shapes):
 
 
 def test_every_shipped_graph_builds_except_those_that_need_a_plugin(tmp_path, capfd):
-    graphs = [(graph, shapes_of(inputs)) for graph, inputs in shipped_graphs().values() if not needs_plugin(graph)]
-    assert len(graphs) >= len(shipped_graphs()) - 1
+    graphs = [
+        (graph, shapes_of(inputs)) for graph, inputs in map(shipped_graph, GRAPH_FILES) if not needs_plugin(graph)
+    ]
+    assert len(graphs) >= len(GRAPH_FILES) - 1
     assert all(plan.stat().st_size > 1000 for plan in build_with_rtx(tmp_path, graphs))
-    assert "Building the TensorRT engine for encode" in capfd.readouterr().err
+    assert "Building the TensorRT engine for estimate" in capfd.readouterr().err
 
 
 def test_the_builders_errors_stay_off_standard_output(tmp_path, capfd):
@@ -81,7 +83,7 @@ def test_engines_are_built_once_for_each_graph_and_size_and_again_if_damaged(gpu
 
 
 def test_plugins_are_loaded_only_for_graphs_that_need_them(gpu):
-    scatter, inputs = next(each for each in shipped_graphs().values() if needs_plugin(each[0]))
+    scatter, inputs = shipped_graph("studio/splat")
     with closing(open_runtime("tensorrt")) as runtime:
         run_graph(runtime, toy("double"), values=ONES)
         assert not gpu.has_plugins

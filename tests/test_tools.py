@@ -13,7 +13,6 @@ from polarcam.pipeline.benchmarks import frames, recording
 def doctor(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(diagnosis, "STREAM_TEST_S", 0.1)
     monkeypatch.setattr(diagnosis, "DISK_TEST_BYTES", 1)
-    monkeypatch.setattr(diagnosis, "SELF_TEST_JOB", diagnosis.Job("color", (64, 64)))
     monkeypatch.setattr(usb, "USB_DEVICES", tmp_path)
 
     def run(*words):
@@ -48,11 +47,14 @@ def test_doctor_finds_a_slow_link_a_low_limit_and_lost_frames(doctor, sdk, tmp_p
     assert [findings[name][0] for name in ("USB memory", "USB link", "Stream")] == ["FAILED"] * 3
 
 
-def test_doctor_tries_tensorrt(doctor, gpu, monkeypatch):
-    monkeypatch.setattr(diagnosis, "has_nvidia_driver", lambda: True)
-    gpu.tensorrt.__spec__, gpu.distortion = "present", 1.1
+@pytest.mark.parametrize(("distortion", "verdict", "words"), [(1, "ok", "agrees"), (1.1, "FAILED", "differs")])
+def test_doctor_tries_each_gpu_back_end(doctor, gpu, monkeypatch, distortion, verdict, words):
+    monkeypatch.setattr(diagnosis, "gpu_backends", lambda: ["tensorrt", "torch"])
+    monkeypatch.setattr("polarcam.engines.pytorch.has_cuda", lambda: False)
+    gpu.tensorrt.__spec__, gpu.distortion = "present", distortion
     status, findings = doctor()
-    assert (status, findings["TensorRT"][0], "differs" in findings["TensorRT"][1]) == (1, "FAILED", True)
+    assert (status, findings["TensorRT"][0], words in findings["TensorRT"][1]) == (verdict != "ok", verdict, True)
+    assert (findings["PyTorch on CUDA"][0], findings["WebGPU"][0]) == ("warning", "absent")
 
 
 def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):

@@ -44,6 +44,18 @@ class Mixed(GraphModule):
         return self.narrow(image.to(self.narrow.weight.dtype)).float(), self.wide(image)
 
 
+class Six(GraphModule):
+    inputs: ClassVar = {"image": Example((1, 6, 8, 8))}
+    outputs = ("same",)
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.nn.init.dirac_(torch.empty(8, 6, 3, 3)))
+
+    def forward(self, image):
+        return (torch.conv2d(image, self.weight, padding=1),)
+
+
 class Double(GraphModule):
     inputs: ClassVar = {"values": Example(SHAPE, (2, 3))}
     outputs = ("doubled",)
@@ -54,6 +66,6 @@ class Double(GraphModule):
 
 @cache
 def toy(name):
-    build = {"gain": lambda _: Gain(), "mixed": Mixed, "double": lambda _: Double()}[name]
+    build = {"gain": lambda _: Gain(), "mixed": Mixed, "six": lambda _: Six(), "double": lambda _: Double()}[name]
     export_graph(module := build(True), path := Path(_folder.name, f"{name}.onnx"))
     return Graph(path, module.outputs, build)

@@ -290,12 +290,11 @@ def build_parser() -> argparse.ArgumentParser:
         help="default: models; all leaves out window, which needs a display",
     )
     add("--size", type=_numbers("WxH"), default=(2448, 2048), metavar="WxH", help="of the frames (default: 2448x2048)")
-    add("--input", type=Path, help="a mosaic or clip for models and display, repeated or cut to --size")
+    add("--input", type=Path, help="real frames for models, display and window (default: the synthetic scene)")
     add("--backend", choices=BACKENDS, default="auto", help="default: the fastest that works")
     add("--seconds", type=float, default=20, help="length of each recording or window (default: 20)")
     add("--cases", nargs="+", metavar="NAME", help="for window: such as demo, replay or recording (default: all)")
     add("--fps", type=float, default=30, help="for window: of the clip and the camera (default: 30)")
-    add("--input", type=Path, help="for window: a raw frame to pan over (default: the synthetic scene)")
     add("--json", action="store_true", help="print JSON")
     for name in ("doctor", "bench"):
         sub[name].add_argument("--folder", type=Path, default=Path(), help="where to test the disk (default: here)")

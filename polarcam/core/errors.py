@@ -23,3 +23,7 @@ class NoCameraError(CameraError):
 
 class BackendError(PolarcamError):
     """A back end cannot run on this machine, or gave a wrong result."""
+
+
+class NoGpuError(BackendError):
+    """A back end loads, but finds no GPU to run on."""

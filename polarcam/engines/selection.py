@@ -10,12 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from polarcam.core.errors import BackendError, InputError
+from polarcam.core.errors import BackendError, InputError, NoGpuError
 from polarcam.core.extras import install_command
 from polarcam.core.version import VERSION
 from polarcam.engines.cache import cache_entry, write_entry
-from polarcam.engines.devices import has_nvidia_driver as has_nvidia_driver
-from polarcam.engines.devices import may_have_webgpu
+from polarcam.engines.devices import has_nvidia_driver, may_have_webgpu
 from polarcam.engines.openvino import CpuRuntime
 from polarcam.engines.runtime import BACKENDS, Runtime
 
@@ -47,14 +46,14 @@ def _import_and_open(backend: str, gpu_only: bool) -> Runtime:
         from polarcam.engines.pytorch import CudaRuntime, TorchRuntime, has_cuda
 
         if gpu_only and not has_cuda():
-            raise BackendError("This build of PyTorch sees no GPU. Install one for CUDA, as pytorch.org describes.")
+            raise NoGpuError("This build of PyTorch sees no GPU. Install one for CUDA, as pytorch.org describes.")
         return CudaRuntime() if has_cuda() else TorchRuntime()
     if backend == "webgpu":
         from polarcam.engines.webgpu import WebGpuRuntime
 
         runtime = WebGpuRuntime()
         if gpu_only and runtime.is_software:
-            raise BackendError("WebGPU finds only a software renderer. Install the GPU's driver.")
+            raise NoGpuError("WebGPU finds only a software renderer. Install the GPU's driver.")
         return runtime
     return CpuRuntime()
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from polarcam.core.errors import BackendError, InputError
+from polarcam.core.errors import BackendError, InputError, NoGpuError
 from polarcam.engines.devices import vulkan_gpus
 from polarcam.engines.runtime import MAX_COMPILED_GRAPHS, Graph, Shapes, Tensors, shapes_of
 
@@ -64,12 +64,21 @@ def _device() -> Any:
     return next((each for each in ort.get_ep_devices() if each.ep_name == onnxruntime_ep_webgpu.get_ep_name()), None)
 
 
+def _layout(graph: onnx.GraphProto) -> str:
+    """The provider's default, NHWC, gives wrong sums if a convolution's input channels are 6, 9, 15, 18, 21, ..."""
+    shapes = {node.output[0]: node.attribute[0].t.dims for node in graph.node if node.op_type == "Constant"}
+    shapes |= {tensor.name: tensor.dims for tensor in graph.initializer}
+    weights = [shapes.get(node.input[1]) for node in graph.node if node.op_type == "Conv"]
+    safe = all(shape and (shape[1] == 3 or shape[1] % 3 or shape[1] % 4 == 0) for shape in weights)
+    return "NHWC" if safe else "NCHW"
+
+
 def create_session(model: onnx.ModelProto) -> Any:
     """An ONNX Runtime session on the WebGPU device."""
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = LOG_FATAL_ONLY, 1
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    options.add_provider_for_devices([_device()], PROVIDER_OPTIONS)
+    options.add_provider_for_devices([_device()], PROVIDER_OPTIONS | {"preferredLayout": _layout(model.graph)})
     return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
 
 
@@ -172,7 +181,7 @@ class WebGpuRuntime:
         device = _submit(_device).result()
         if device is None:
             needs = "its Vulkan driver and libvulkan1" if sys.platform == "linux" else "its driver"
-            raise BackendError(f"WebGPU finds no GPU. Install {needs}, or use --backend cpu.")
+            raise NoGpuError(f"WebGPU finds no GPU. Install {needs}, or use --backend cpu.")
         hardware = device.device
         self.is_software = not (
             vulkan_gpus() if sys.platform == "linux" else hardware.type == ort.OrtHardwareDeviceType.GPU

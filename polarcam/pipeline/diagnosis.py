@@ -22,17 +22,24 @@ from polarcam.capture.frame_stream import FrameStream
 from polarcam.capture.recording.writer import sync
 from polarcam.capture.source import CameraSettings, Source
 from polarcam.capture.spinnaker import import_sdk
-from polarcam.core.errors import NoCameraError, PolarcamError
-from polarcam.core.extras import install_command
-from polarcam.engines.selection import has_nvidia_driver
+from polarcam.core.errors import NoCameraError, NoGpuError, PolarcamError
+from polarcam.engines.devices import has_nvidia_driver, may_have_webgpu, vulkan_gpus
+from polarcam.engines.openvino import has_bfloat16
+from polarcam.engines.selection import gpu_backends, installation_advice, open_runtime, reference_runtime
 from polarcam.pipeline.engine import parity
-from polarcam.pipeline.engine.opening import open_engine
+from polarcam.pipeline.engine.opening import build_engine, open_engine
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.mosaic import SENSOR_HEIGHT, SENSOR_WIDTH
 
 FULL_RATE_MB_S = SENSOR_WIDTH * SENSOR_HEIGHT * 75 / 1e6
 USB3_MBIT = 5000
 STREAM_TEST_S, DISK_TEST_S, DISK_TEST_BYTES = 2.0, 2.0, 1_000_000_000
+# Each one's value of --backend, its name in the report, and the package that it needs.
+GPU_BACKENDS = (
+    ("tensorrt", "TensorRT", "tensorrt"),
+    ("torch", "PyTorch on CUDA", "torch"),
+    ("webgpu", "WebGPU", "onnxruntime_ep_webgpu"),
+)
 
 
 @dataclass(frozen=True)
@@ -142,24 +149,46 @@ def _disk(folder: Path) -> Iterator[Finding]:
         )
 
 
-def _backend(backend: str, subject: str) -> Iterator[Finding]:
-    with closing(open_engine("live", backend)) as engine:
-        if backend == "cpu":
-            stokes = engine.still(engine.encode(parity.probe_frames()[0]))
-            yield (
-                Finding("ok", subject, "The live model runs.")
-                if np.isfinite(stokes).all()
-                else Finding("FAILED", subject, "Its result is not finite. Reinstall polarcam.")
-            )
-        elif engine.backend == "torch (cpu)":
-            yield Finding("warning", subject, "This build sees no GPU. Install one for CUDA, as pytorch.org describes.")
-        else:
-            with closing(open_engine("live", "cpu")) as reference:
-                difference = parity.difference(engine, reference)
-            if difference:
-                yield Finding("FAILED", subject, f"It differs from the CPU by {difference}. Use --backend cpu.")
-            else:
-                yield Finding("ok", subject, "The live model runs on the GPU, and agrees with the CPU.")
+def _cpu() -> Iterator[Finding]:
+    with closing(open_engine("live", "cpu")) as engine:
+        stokes = engine.still(engine.encode(parity.probe_frames()[0]))
+    if np.isfinite(stokes).all():
+        yield Finding("ok", "CPU back end", f"The live model runs, in {'bfloat16' if has_bfloat16() else 'float32'}.")
+    else:
+        yield Finding("FAILED", "CPU back end", "Its result is not finite. Reinstall polarcam.")
+
+
+def _gpu() -> Finding:
+    found = ["The NVIDIA driver is installed."] * has_nvidia_driver()
+    found += [f"Vulkan reaches {name}." for name in vulkan_gpus()]
+    if found:
+        return Finding("ok", "GPU", " ".join(found))
+    if may_have_webgpu():
+        return Finding("absent", "GPU", "There is no NVIDIA driver. Any other GPU shows under WebGPU.")
+    return Finding("absent", "GPU", "None is found, so the CPU is used. With a GPU, install its driver and libvulkan1.")
+
+
+def _gpu_backend(backend: str, subject: str, package: str) -> Iterator[Finding]:
+    """Repeats the parity check, whatever its cached verdict is."""
+    installed = importlib.util.find_spec(package)
+    if not installed or backend not in gpu_backends():
+        needs = "It needs a GPU." if backend == "webgpu" else "It needs an NVIDIA GPU."
+        yield Finding("absent", subject, needs if installed else f"{needs} {installation_advice(backend)}")
+        return
+    try:
+        runtime = open_runtime(backend, gpu_only=True)
+    except NoGpuError as error:
+        yield Finding("warning", subject, str(error))
+        return
+    with (
+        closing(build_engine("live", "color", runtime)) as engine,
+        closing(build_engine("live", "color", reference_runtime())) as reference,
+    ):
+        difference = parity.difference(engine, reference)
+    if difference:
+        yield Finding("FAILED", subject, f"It differs from the CPU by {difference}. Use --backend cpu.")
+    else:
+        yield Finding("ok", subject, "The live model runs on the GPU, and agrees with the CPU.")
 
 
 def _guarded(subject: str, check: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
@@ -174,16 +203,7 @@ def diagnose(source: str, folder: Path) -> Iterator[Finding]:
     yield from _guarded("USB", _usb)
     yield from _guarded("Camera", lambda: _camera(source))
     yield from _guarded("Disk", lambda: _disk(folder))
-    yield from _guarded("CPU back end", lambda: _backend("cpu", "CPU back end"))
-    has_gpu = has_nvidia_driver()
-    if has_gpu:
-        yield Finding("ok", "GPU", "The NVIDIA driver is installed.")
-    else:
-        yield Finding(
-            "absent", "GPU", "There is no NVIDIA driver, so the CPU is used. With a card, install its driver."
-        )
-    for backend, subject, extra in (("tensorrt", "TensorRT", "gpu"), ("torch", "PyTorch on CUDA", "torch")):
-        if has_gpu and importlib.util.find_spec(backend):
-            yield from _guarded(subject, partial(_backend, backend, subject))
-        else:
-            yield Finding("absent", subject, f"It needs an NVIDIA GPU, and: {install_command(extra)}")
+    yield from _guarded("CPU back end", _cpu)
+    yield _gpu()
+    for backend, subject, package in GPU_BACKENDS:
+        yield from _guarded(subject, partial(_gpu_backend, backend, subject, package))
