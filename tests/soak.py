@@ -21,7 +21,6 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from polarcam.engines.cpu import graphs
 from PyQt6.QtCore import QObject, QPointF, QTimer
 from PyQt6.QtWidgets import QApplication
 
@@ -35,10 +34,11 @@ from polarcam.app.gui.preferences import Preferences
 from polarcam.app.gui.window import MainWindow
 from polarcam.core import memory
 from polarcam.display.views import USUAL_VIEWS, VIEWS
+from polarcam.engines import openvino
 
 ROUNDS = 12
 # The last is large enough to be drawn in crops.
-SIZES = {"96x80": 4, "160x128": 4, "216x168": 2, "512x400": 1}
+SIZES = {"96x80": 4, "160x128": 4, "216x168": 2, "704x512": 1}
 RECORDINGS_KEPT = 4
 MOST_CORES = 0.5
 PATIENCE_S = 120
@@ -241,8 +241,8 @@ class Soak:
         window.stage.set_cursor(None)
         window.panes.lay_out(USUAL_VIEWS)
         yield from self.show_camera(camera_arguments())
-        yield from self.until(lambda: window.viewer._fine.idle and window.measures.numbers, "the models to rest")
-        graphs._compile_and_keep.cache_clear()
+        yield from self.until(lambda: window.viewer.idle and window.measures.numbers, "the models to rest")
+        openvino._compile_shared.cache_clear()
         gc.collect()
         memory._spare.clear()
         yield 0.5

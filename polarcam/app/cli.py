@@ -10,7 +10,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from polarcam.app.arguments import parse
 from polarcam.app.streams import Notices, Results
 from polarcam.core.errors import InputError, PolarcamError
-from polarcam.pipeline.workers import sentence
+from polarcam.pipeline.workers import format_error
 
 log = logging.getLogger("polarcam")
 
@@ -29,7 +29,7 @@ def main(words: list[str] | None = None) -> int:
         print("\npolarcam: interrupted.", file=sys.stderr)
         return INTERRUPTED
     except (PolarcamError, OSError, MemoryError) as error:
-        print(f"polarcam: {sentence(error)}", file=sys.stderr)
+        print(f"polarcam: {format_error(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     finally:
         log.removeHandler(notices)

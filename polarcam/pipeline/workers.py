@@ -20,7 +20,8 @@ Progress = Callable[[int, int], None]
 PATIENCE_S = 20
 
 
-def sentence(error: BaseException) -> str:
+def format_error(error: BaseException) -> str:
+    """A sentence for the user. The traceback goes to the debug log."""
     log.debug("The cause:", exc_info=error)
     if isinstance(error, PolarcamError):
         return str(error)
@@ -123,7 +124,7 @@ class Task(Generic[Item]):
         except CancelledError:
             self.cancelled = True
         except Exception as error:
-            self.failure = sentence(error)
+            self.failure = format_error(error)
 
     def cancel(self) -> None:
         self._cancelling = True

@@ -27,6 +27,7 @@ from polarcam.capture.recording.writer import RecordingWriter
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.core.errors import InputError, PolarcamError
+from polarcam.pipeline.benchmarks.frames import benchmark_frames
 from polarcam.pipeline.controller import CaptureController
 from polarcam.polarimetry.frames import Losses, RawFrame
 from polarcam.polarimetry.mosaic import TILE
@@ -44,15 +45,11 @@ CASES = ("demo", "demo-measuring", "replay", "recording", "recording-75", "recor
 class PanningCamera(SyntheticCamera):
     """Swings over one mosaic by whole tiles, so that every pixel moves, at the cost of a copy for each frame."""
 
-    def __init__(self, mosaic: RawFrame, size: tuple[int, int], fps: float) -> None:
-        layout = mosaic.layout
-        super().__init__(CameraSettings(fps, bits=layout.bits, sensor=layout.sensor), (TILE, TILE))
-        width, height = (length // TILE * TILE for length in size)
+    def __init__(self, frame: RawFrame, fps: float) -> None:
+        layout, (height, width) = frame.layout, (length // TILE * TILE for length in frame.mosaic.shape)
+        super().__init__(CameraSettings(fps), (TILE, TILE))
         self.info = replace(self.info, width=width, height=height, layout=layout)
-        whole = mosaic.mosaic[: len(mosaic.mosaic) // TILE * TILE, : mosaic.mosaic.shape[1] // TILE * TILE]
-        reach = 2 * PAN_TILES * TILE
-        lacking = [(0, max(need + reach - has, 0)) for need, has in zip((height, width), whole.shape, strict=True)]
-        self._picture = np.pad(whole, lacking, "wrap")
+        self._picture = np.pad(frame.mosaic[:height, :width], (0, 2 * PAN_TILES * TILE), "wrap")
 
     def render(self, time_s: float) -> NDArray[Any]:
         top, left = (TILE * round(PAN_TILES * (1 + np.sin(rate * time_s))) for rate in (0.9, 2))
@@ -151,14 +148,6 @@ def _run_case(case: str, window: MainWindow, seconds: float) -> dict[str, Any]:
     return {"case": case, **row, "recorded": recorder.frames, "lost": recorder.losses.total}
 
 
-def _first_frame(source: Path | None, size: tuple[int, int]) -> RawFrame:
-    if source:
-        with polarcam.open(source) as clip:
-            return clip.first_readable()
-    with polarcam.camera("synthetic:{}x{}".format(*size)) as camera:
-        return next(camera)
-
-
 def benchmark_window(
     size: tuple[int, int],
     backend: str,
@@ -172,12 +161,12 @@ def benchmark_window(
     """One row for each of `CASES`. All but the demo pan over the first frame of `source`, or the synthetic scene."""
     if unknown := set(cases or ()) - set(CASES):
         raise InputError(f"'{min(unknown)}' is not a case. Use {', '.join(CASES)}.")
-    _application, first = application(), _first_frame(source, size)
+    _application, first = application(), benchmark_frames(size, source)[0]
     arguments = parse(["view", "--backend", backend, "--source", "synthetic"])
     for case in cases or CASES:
         preferences = Preferences(folder / "window.ini")
         preferences.set("recordings", str(folder))
-        camera = PanningCamera(first, size, FULL_FPS if case.endswith(str(FULL_FPS)) else fps)
+        camera = PanningCamera(first, FULL_FPS if case.endswith(str(FULL_FPS)) else fps)
         with closing(
             MainWindow(partial(starting_options, arguments), preferences, partial(connect, arguments))
         ) as window:

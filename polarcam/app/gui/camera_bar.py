@@ -15,7 +15,7 @@ from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.recorder import Extent
 from polarcam.pipeline.viewing.live_feed import LiveFeed
 from polarcam.pipeline.viewing.viewer import Viewer
-from polarcam.pipeline.workers import sentence
+from polarcam.pipeline.workers import format_error
 
 LONG_MEAN_S = 2  # from which the picture looks frozen
 
@@ -103,7 +103,7 @@ class CameraBar(SourceBar):
         try:
             self.controller.start_recording(next(name for name in names if not name.exists()), Extent())
         except (PolarcamError, OSError) as error:
-            self.failed.emit(sentence(error))
+            self.failed.emit(format_error(error))
         self.refresh()
 
     def _finish_recording(self) -> None:
@@ -122,7 +122,7 @@ class CameraBar(SourceBar):
         if not request.done():
             return True
         if error := request.exception():
-            self.failed.emit(sentence(error))
+            self.failed.emit(format_error(error))
         return False
 
     def refresh(self) -> None:

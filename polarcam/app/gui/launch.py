@@ -14,7 +14,7 @@ from polarcam.core.errors import PolarcamError
 from polarcam.models.files import find_model
 from polarcam.pipeline.reconstruction import Options
 from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS
-from polarcam.pipeline.workers import sentence
+from polarcam.pipeline.workers import format_error
 
 if TYPE_CHECKING:
     from PyQt6.QtCore import QCoreApplication
@@ -81,7 +81,7 @@ def show(arguments: Namespace, camera_arguments: Namespace, show_source: Callabl
     window.calibrating.restores = camera_arguments.calibration != "none"
     running.aboutToQuit.connect(window.close)  # when Windows logs off, the process ends before `exec` returns
     # Left to itself, PyQt aborts at an exception in a slot, which would cut a recording short.
-    sys.excepthook = lambda _, error, __: window.notice.warning(sentence(error))
+    sys.excepthook = lambda _, error, __: window.notice.warning(format_error(error))
     try:
         show_source(window)
         # The window's timers return to Python often enough for the handlers to run.

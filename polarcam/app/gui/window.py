@@ -38,7 +38,7 @@ from polarcam.pipeline.reconstruction import Moment, Options, reconstruct_once
 from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS, ViewRequest
 from polarcam.pipeline.viewing.rendering import DisplayFrame
 from polarcam.pipeline.viewing.viewer import Viewer
-from polarcam.pipeline.workers import sentence
+from polarcam.pipeline.workers import format_error
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.measurement import white_balance
 
@@ -126,7 +126,7 @@ class MainWindow(QMainWindow):
         try:
             work()
         except (PolarcamError, OSError) as error:
-            self.notice.warning(sentence(error))
+            self.notice.warning(format_error(error))
 
     def check_free(self) -> None:
         """Raises if the source or its calibration must not be changed now."""

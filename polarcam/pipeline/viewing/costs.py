@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from polarcam.polarimetry.shapes import Box
 
+FALLBACK = "linear", "cpu", None
 MAX_LOAD = 0.9  # of the time between frames, that drawing may take
 SAMPLES = 21
 SEED_SAMPLES = 3  # so that a first call, which may load a kernel, does not decide alone
 OPTIMISM = 1.5  # an old or estimated time may be this much too long, so such a plan is worth a try
 FIRST_RETRY_S, LAST_RETRY_S = 2.0, 32.0
-FORGET_S = 60.0
+# A time is remembered for the longer of these, since timing a slow plan again stalls the picture.
+FORGET_S, FORGET_FRAMES = 60.0, 500
 MARGINS = 112  # about the pixels that the engine adds to the width and the height of a box, for context
 
 
@@ -43,13 +45,15 @@ class Plan:
     @property
     def is_fallback(self) -> bool:
         """`linear` on the CPU, which is ready at once and has a thread of its own."""
-        return self.engine == ("linear", "cpu", None)
+        return self.engine == FALLBACK
 
 
 class _Key(NamedTuple):
     """All that a plan's time depends on."""
 
-    kind: tuple[object, ...]
+    engine: tuple[str, str, str | None]
+    estimates: frozenset[str]
+    scale: float
     interpolate: int
     size: int
     """Twice the base-2 logarithm of the pixels to encode."""
@@ -58,7 +62,6 @@ class _Key(NamedTuple):
 @dataclass
 class _Record:
     samples_s: deque[float]
-    is_fallback: bool
     median_s: float = 0
     updated_s: float = 0
     held_s: float = 0
@@ -96,18 +99,26 @@ class CostModel:
     def _key(self, plan: Plan) -> _Key:
         size = round(2 * math.log2(encoded_area(plan.box)))
         if self.on_gpu(plan.model, plan.backend):  # it encodes whole frames, and draws a pane's pixels at any zoom
-            return _Key((plan.engine, plan.estimates, plan.scale > 1), plan.interpolate, 0)
-        return _Key((plan.engine, plan.estimates, plan.scale), plan.interpolate, size)
+            return _Key(plan.engine, plan.estimates, 1, plan.interpolate, 0)
+        return _Key(plan.engine, plan.estimates, plan.scale, plan.interpolate, size)
 
     def _relatives(self, key: _Key) -> list[_Key]:
-        oldest_s = time.perf_counter() - FORGET_S
-        return [each for each, record in self._records.items() if each.kind == key.kind and record.updated_s > oldest_s]
+        now_s = time.perf_counter()
+        return [
+            other
+            for other, record in self._records.items()
+            if (other.engine, other.estimates) == (key.engine, key.estimates)
+            and now_s < record.updated_s + max(FORGET_S, FORGET_FRAMES * record.median_s)
+        ]
 
     def can_estimate(self, plan: Plan) -> bool:
-        return bool(self._relatives(self._key(plan)))
+        """Whether it was timed lately at this scale, at any size."""
+        key = self._key(plan)
+        return any(other.scale == key.scale for other in self._relatives(key))
 
     def was_timed(self, plan: Plan) -> bool:
-        return any(key.kind[0] == plan.engine for key in self._records)
+        """Whether its model has ever been timed on this back end."""
+        return any(key.engine == plan.engine for key in self._records)
 
     def was_rejected(self, plan: Plan) -> bool:
         """Whether it was timed at this size before. One that is not streaming was then too slow."""
@@ -125,18 +136,18 @@ class CostModel:
         if self.is_verified(plan, current):
             record = self._records[key]
             return max(record.median_s, record.held_s if time.perf_counter() < record.retry_at_s else 0)
-        nearest = min(
-            self._relatives(key),
-            key=lambda other: (abs(other.size - key.size), abs(other.interpolate - key.interpolate)),
-            default=None,
-        )
-        if not nearest:
+
+        def distance(other: _Key) -> tuple[float, ...]:
+            return abs(other.scale - key.scale), abs(other.size - key.size), abs(other.interpolate - key.interpolate)
+
+        if not (nearest := min(self._relatives(key), key=distance, default=None)):
             return 0
-        area_ratio, count_ratio = 2 ** ((key.size - nearest.size) / 2), min(key.interpolate / nearest.interpolate, 1)
-        return self._records[nearest].median_s * area_ratio * count_ratio / OPTIMISM
+        ratio = 2 ** ((key.size - nearest.size) / 2)
+        ratio *= min(key.interpolate / nearest.interpolate, 1) * min(key.scale / nearest.scale, 1) ** 2
+        return self._records[nearest].median_s * ratio / OPTIMISM
 
     def _record(self, plan: Plan) -> _Record:
-        return self._records.setdefault(self._key(plan), _Record(deque(), plan.is_fallback))
+        return self._records.setdefault(self._key(plan), _Record(deque()))
 
     def begin(self, plan: Plan, current: Plan | None) -> None:
         """The plan streams from now on. Old measurements of it are dropped."""
@@ -151,8 +162,8 @@ class CostModel:
 
     def forget_fallback(self) -> None:
         """For when it has shared the CPU with a compiler, so that its times were too long."""
-        for record in self._records.values():
-            if record.is_fallback:
+        for key, record in self._records.items():
+            if key.engine == FALLBACK:
                 record.retry_at_s = record.updated_s = -math.inf
 
     def note_frame(self, plan: Plan, cost_s: float, interval_s: float) -> None:

@@ -7,7 +7,7 @@ from polarcam.calibration.file import Calibration
 from polarcam.pipeline.controller import CaptureController
 from polarcam.pipeline.reconstruction import Moment
 from polarcam.pipeline.viewing.viewer import Viewer
-from polarcam.pipeline.workers import Worker, sentence
+from polarcam.pipeline.workers import Worker, format_error
 from polarcam.polarimetry.averaging import Mean
 from polarcam.polarimetry.frames import RawFrame
 
@@ -36,7 +36,7 @@ class LiveFeed:
                 if not self.held:
                     self._viewer.offer(Moment(frame), jump=not last)
         except Exception as error:  # on the grabber's thread, where it would end a recording
-            self._viewer.failure = sentence(error)
+            self._viewer.failure = format_error(error)
 
     def _add(self, frame: RawFrame) -> float:
         if self._mean and self._mean.suits(frame):
@@ -64,7 +64,8 @@ class LiveFeed:
         backlog, now_s = recorder.backlog if (recorder := self._controller.recorder) else 0, time.perf_counter()
         self._viewer.throttled = backlog > BEHIND_FROM
         if self._viewer.throttled and now_s < self._passed_s + backlog * LONGEST_THROTTLE_S:
-            self._viewer.skipped += 1
+            with self._viewer.lock:
+                self._viewer.skipped += 1
             return
         self._passed_s = now_s
         if self.average > 1:

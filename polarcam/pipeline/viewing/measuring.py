@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from polarcam.pipeline.engine.requests import Request
 from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
 from polarcam.pipeline.viewing.costs import encoded_area
-from polarcam.pipeline.workers import Worker, sentence
+from polarcam.pipeline.workers import Worker, format_error
 from polarcam.polarimetry.frames import PolarFrame
 from polarcam.polarimetry.measurement import Histogram, Profile, Reading, histogram, measure, profile
 from polarcam.polarimetry.shapes import Box, Line, Rectangle, Shape
@@ -105,7 +105,7 @@ class MeasurementWorker:
             results.append(self._measure(request))
             self.failure = ""
         except Exception as error:
-            self.failure = sentence(error)
+            self.failure = format_error(error)
         # The lesser of the last two, because a new size of region also pays for compiling.
         earlier_s, self._cost_s = self._cost_s, time.perf_counter() - started_s
         return min(earlier_s, self._cost_s) * (1 / BUSY_SHARE - 1)

@@ -8,7 +8,7 @@ from polarcam.capture.clip import Clip
 from polarcam.pipeline.reconstruction import Moment
 from polarcam.pipeline.viewing.playout import LONGEST_STEP_S
 from polarcam.pipeline.viewing.viewer import Viewer
-from polarcam.pipeline.workers import sentence
+from polarcam.pipeline.workers import format_error
 from polarcam.polarimetry.averaging import averaged
 from polarcam.polarimetry.frames import RawFrame
 
@@ -125,7 +125,7 @@ class Player:
                 else:
                     self._show_next(position)
             except Exception as error:  # or the picture would freeze with no word
-                self.unreadable = self.unreadable | {position: sentence(error)}
+                self.unreadable = self.unreadable | {position: format_error(error)}
 
     def stop(self) -> None:
         with self._changed:

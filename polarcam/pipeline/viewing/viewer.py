@@ -16,7 +16,7 @@ from polarcam.pipeline.reconstruction import Moment, Options
 from polarcam.pipeline.viewing.planning import Choice, Planner, Reason, ViewRequest
 from polarcam.pipeline.viewing.playout import Playout
 from polarcam.pipeline.viewing.rendering import DisplayFrame, FrameRenderer
-from polarcam.pipeline.workers import Worker, sentence
+from polarcam.pipeline.workers import Worker, format_error
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +86,8 @@ class Viewer:
         self._planner, self._playout = Planner(), Playout()
         self._moment: Moment | None = None
         self._holding = self._falling_back = False
+        self._must_compile = False
+        """For the present zoom, which is not worth it until that has settled."""
         self._serial = self._epoch = self._first_serial = 0
         self._published: tuple[int, bool] = (0, False)
         """The serial of the last frame that went to the screen, and whether the chosen model drew it."""
@@ -195,6 +197,10 @@ class Viewer:
     def _follows_screen(self) -> bool:
         return self.interval_s == 1 / self.request.refresh_hz > self.period_s
 
+    @property
+    def _may_compile(self) -> bool:
+        return not self.throttled and time.perf_counter() > self._settled_s
+
     def _job(self, kind: Literal["stream", "still", "trial"], choice: Choice, *, required: bool = False) -> _Job:
         assert self._moment
         return _Job(kind, self._moment, choice, self.request, self._serial, self._epoch, required)
@@ -223,14 +229,16 @@ class Viewer:
     def _route_stream(self, *, required: bool = False) -> None:
         assert self._moment
         self._serial += 1
-        unavailable: Reason = "failed" if self.failure else "preparing" if self._primary.blocked else ""
+        self._must_compile &= not self._may_compile
+        preparing = self._primary.blocked or self._must_compile
+        unavailable: Reason = "failed" if self.failure else "preparing" if preparing else ""
         choice = self._planner.for_stream(self.request, self._moment.raw, self.period_s, unavailable)
         lane = self._fallback if choice.plan.is_fallback else self._primary
         self._epoch += lane is not self._streaming
         self._streaming, self.interval_s, self._falling_back = lane, choice.interval_s, bool(choice.fallback_reason)
         self._put(lane, self._job("stream", choice, required=required))
         # Numba compiles one kernel at a time, so a trial would hold up the fallback's first picture.
-        if choice.trial and self._published[0] and not self.throttled and time.perf_counter() > self._settled_s:
+        if choice.trial and self._published[0] and self._may_compile:
             self._primary.blocked = True
             self._put(self._primary, self._job("trial", Choice(choice.trial)))
 
@@ -271,8 +279,11 @@ class Viewer:
         ready = lane.renderer.is_ready(job.moment.raw, plan, job.request)
         if not ready and lane is self._primary:
             with self.lock:
-                lane.blocked, self.skipped = True, self.skipped + 1
-            self._run_trial(lane, job)
+                self.skipped += 1
+                lane.blocked = compiling = self._may_compile
+                self._must_compile = not compiling
+            if compiling:
+                self._run_trial(lane, job)
             return
         restart, lane.epoch = lane.epoch != job.epoch, job.epoch
         frames = lane.renderer.submit(job.moment, job.choice, job.request, restart=restart)
@@ -318,7 +329,7 @@ class Viewer:
         except Exception as error:
             with self.lock:
                 if engine == _engine_of(self.request):
-                    self.failure = sentence(error)
+                    self.failure = format_error(error)
                     if lane is self._primary and self._holding and self._moment:
                         self._route_still()
         finally:
