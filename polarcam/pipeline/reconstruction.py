@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from polarcam.display.pictures import pictures
 from polarcam.pipeline.crops import Crop
-from polarcam.pipeline.engine import opening
 from polarcam.pipeline.engine.engine import DeviceViewport, Downloaded, Encoded, Engine, Output
+from polarcam.pipeline.engine.opening import model_for, open_engine
 from polarcam.pipeline.engine.requests import Request, Result
 from polarcam.pipeline.estimating import Estimating, Surroundings
 from polarcam.polarimetry.frames import PolarFrame, RawFrame, check_size
@@ -56,11 +56,6 @@ class Moment:
     following: RawFrame | None = None
     step: int = 0
     steps: int = 1
-
-
-def model_for(model: str, raw: RawFrame) -> str:
-    """The model that really runs on this frame."""
-    return opening.model_for(model, raw.layout.sensor)
 
 
 def is_continuous(first: RawFrame, second: RawFrame, usual_step_ns: float) -> bool:
@@ -158,9 +153,9 @@ class Reconstructor:
         if self.engine is None or self.engine.sensor != raw.layout.sensor:
             self.close()
             model, backend, (height, width) = self.options.model, self.options.backend, raw.mosaic.shape
-            if backend == "auto" and not request.views and model_for(model, raw) == "linear":
+            if backend == "auto" and not request.views and model_for(model, raw.layout.sensor) == "linear":
                 backend = "cpu"  # the filter takes less time than the download of its result would
-            self.engine = opening.open_engine(model, backend, raw.layout.sensor, (max(height, 64), max(width, 64)))
+            self.engine = open_engine(model, backend, raw.layout.sensor, (max(height, 64), max(width, 64)))
             log.log(self._log_level, "Model %s on the %s back end.", self.engine.model, self.engine.backend)
         return self.engine
 

@@ -12,7 +12,7 @@ from polarcam.models.tiles import CELL_PX
 from polarcam.pipeline.engine.requests import Request
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.mosaic import TILE, pad_tiles
-from polarcam.polarimetry.resampling import SMALLEST_SCALE, area_taps, cubic_taps, output_coordinates
+from polarcam.polarimetry.resampling import LARGEST_SCALE, SMALLEST_SCALE, area_taps, cubic_taps, output_coordinates
 from polarcam.polarimetry.resampling_kernel import Taps
 from polarcam.polarimetry.shapes import Box
 from polarcam.polarimetry.stokes import Floats
@@ -142,8 +142,10 @@ def plan_viewport(frame: FrameGeometry, request: Request, *, has_levels: bool, f
     capacities: list[int | None] = [None, None]
     pane = request.pane if fixed_sizes else None
     if pane:
-        sides = zip(pane[::-1], frame.shape, strict=True)
-        sizes = [_round_up(max(own + PANE_SLACK, SMALLEST_SCALE * length), SIZE_STEP) for own, length in sides]
+        sizes = [
+            _round_up(min(max(own + PANE_SLACK, SMALLEST_SCALE * length), LARGEST_SCALE * length), SIZE_STEP)
+            for own, length in zip(pane[::-1], frame.shape, strict=True)
+        ]
         scale, capacities = min(scale, sizes[0] / len(spans[0]), sizes[1] / len(spans[1])), [*sizes]
     elif fixed_sizes and request.box:
         capacities = [max(SIZE_STEP, 2 ** math.ceil(math.log2(len(span) * scale))) for span in spans]

@@ -1,8 +1,7 @@
 """The way onto the device: from a raw frame to its counts, its calibrated mosaic and its quality flags."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,16 +26,16 @@ def _region(raw: RawFrame) -> Region:
     return correction, raw.layout.origin if correction else (0, 0), FrameGeometry.of(raw)
 
 
-def _padded_terms(region: Region) -> NDArray[np.int16]:
+def _upload_terms(runtime: Runtime, as_integers: bool, region: Region) -> Tensor:
     correction, origin, geometry = region
     assert correction
     terms = correction.terms_in(origin, geometry.shape)
     if geometry.padded_shape != geometry.shape:
-        return np.stack([geometry.pad(plane) for plane in terms.swapaxes(0, 1)], axis=1)
-    return np.ascontiguousarray(terms)
+        terms = np.stack([geometry.pad(plane) for plane in terms.swapaxes(0, 1)], axis=1)
+    return runtime.upload(np.ascontiguousarray(terms, terms.dtype if as_integers else np.float32)[None])
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def _faulty(region: Region) -> Marks:
     correction, origin, geometry = region
     if not correction:
@@ -64,12 +63,8 @@ class InputStage:
         self._runtime, self._constants = runtime, Constants(runtime)
         self.has_kernels = runtime.name == "cpu"
         """Kernels read integer arrays where they are."""
-        self._terms: Callable[[Region], Tensor] = lru_cache(maxsize=2)(self._upload_terms)
-        self._faulty: Callable[[Region], Tensor] = lru_cache(maxsize=2)(lambda at: runtime.upload(_faulty(at)))
-
-    def _upload_terms(self, region: Region) -> Tensor:
-        terms = _padded_terms(region)[None]
-        return terms if self.has_kernels else self._runtime.upload(terms.astype(np.float32))
+        self._terms = lru_cache(maxsize=2)(partial(_upload_terms, runtime, self.has_kernels))
+        self._faulty = lru_cache(maxsize=2)(lambda region: runtime.upload(_faulty(region)))
 
     def counts(self, raw: RawFrame) -> Tensor:
         """The padded (1, 1, H, W) mosaic in the sensor's units."""
