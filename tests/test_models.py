@@ -127,7 +127,7 @@ def test_a_stored_model_in_strips_leaves_no_seams(folder, monkeypatch):
     with closing(open_engine(str(folder(4)), "cpu")) as engine:
         for pixels in (10**6, 16_000):
             monkeypatch.setattr(stored, "STRIP_PIXELS", pixels)
-            results.append(next(engine.between(*map(engine.encode, raws), [0.4], 1.25)))
+            results.append(next(engine.between(*map(engine.encode, raws), [0.4])))
     np.testing.assert_allclose(*results, atol=2e-3)
 
 

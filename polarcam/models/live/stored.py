@@ -8,13 +8,14 @@ import numpy as np
 from polarcam.engines.runtime import Graph, Runtime, Tensor, Tensors
 from polarcam.models.files import ModelFiles
 from polarcam.models.model import Grid
-from polarcam.models.tiles import CELL_PX, spans, strips
+from polarcam.models.tiles import CELL_PX, strips
+from polarcam.models.upsampling.graphs import UPSAMPLER_OUTPUTS, upsample
 from polarcam.polarimetry.stokes import Floats
 
 GUIDES = ("luma", "polarization", "sums")
 # On the CPU the full-size graphs run in strips of about this many pixels. Whole frames would take gigabytes.
 STRIP_PIXELS = 700_000
-ENCODER_REACH_PX, UPSAMPLER_REACH_PX = 112, 40
+ENCODER_REACH_PX = 112
 MOTION_STEP_PX = 32  # strips grow with the motion in such steps, so that few sizes are compiled
 
 
@@ -32,7 +33,7 @@ class StoredLiveModel:
         self._motion = Graph(files.graph("motion"), ("flow",))
         self._decode = Graph(files.graph("decode"), ("steering", "velocity"))
         self._render = Graph(files.graph("render"), ("stokes",))
-        self._upsample = Graph(files.graph("upsample"), ("resized",))
+        self._upsample = Graph(files.graph("upsample"), UPSAMPLER_OUTPUTS)
 
     def _strip_count(self, height: int, width: int) -> int:
         return math.ceil(height * width / STRIP_PIXELS) if self._runtime.name == "cpu" else 1
@@ -89,12 +90,5 @@ class StoredLiveModel:
     def _enlarge(self, stokes: Tensor, grid: Grid | None) -> Tensor:
         if grid is None:
             return stokes
-        shared = {"x": self._upload(grid.x), "pixel_size": self._upload([1 / grid.scale])}
-        if (count := self._strip_count(len(grid.y), len(grid.x))) == 1:
-            return self._runtime.run(self._upsample, stokes=stokes, y=self._upload(grid.y), **shared)["resized"]
-        height, enlarged = stokes.shape[1], np.empty((1, len(grid.y), len(grid.x), 3, 3), np.float32)
-        side = CELL_PX * (height // count // CELL_PX) + 4 * UPSAMPLER_REACH_PX
-        for span in spans(grid.y, grid.scale, height, side, UPSAMPLER_REACH_PX):
-            part = self._runtime.run(self._upsample, stokes=stokes[:, span.sensor], y=span.coordinates, **shared)
-            enlarged[:, span.output] = part["resized"][:, span.kept]
-        return enlarged
+        queries = map(self._upload, (grid.x, grid.y, [1 / grid.scale]))
+        return upsample(self._runtime, self._upsample, stokes, *queries)
