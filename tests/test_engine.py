@@ -90,6 +90,20 @@ def test_a_box_reads_as_that_part_of_the_whole_frame(scale):
                 assert np.mean(result.frame.marks != whole[step].marks[y0:y1, x0:x1]) < 0.01
 
 
+def test_any_size_phase_box_and_scale_gives_views_and_values_of_one_shape():
+    random, reconstructors = np.random.default_rng(0), (on_gpu()[0], Reconstructor(Options("linear", "cpu")))
+    for _ in range(40):
+        shape, origin = random.choice([4, 7, 64, 70, 133], 2), tuple(random.integers(0, 4, 2).tolist())
+        raw = polarcam.RawFrame(random.integers(0, 256, shape, np.uint8), polarcam.Layout(origin=origin))
+        left, top = random.uniform(-50, 150, 2)
+        box = (left, top, left + random.choice([0, 30]), top + 1e4) if random.random() < 0.5 else None
+        request = Request(random.choice([0.25, 0.3, 0.5, 1, 1.01]), box=box)
+        for reconstructor in reconstructors:
+            frame = reconstructor.render(Moment(raw), request).frame
+            picture = reconstructor.render(Moment(raw), replace(request, views=("dolp",))).pictures["dolp"]
+            assert frame.stokes.shape[:2] == frame.marks.shape[:2] == picture.shape[:2] >= (1, 1)
+
+
 @pytest.mark.parametrize("model", ["linear"])
 def test_zooming_from_fit_to_16x_and_panning_compile_nothing(model):
     (reconstructor, runtime), raws, pane = on_gpu(model), calibrated(shape=(384, 448)), (80, 70)

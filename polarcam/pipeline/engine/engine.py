@@ -114,7 +114,7 @@ def _spread(flags: Callable[[], Marks], plan: Viewport) -> Marks:
     tiles, (rows, columns) = flags(), (axis.tiles[: axis.count] for axis in (plan.rows, plan.columns))
     if not tiles.any():
         return np.zeros((len(rows), len(columns), tiles.shape[2]), np.uint8)
-    return tiles.take(columns, axis=1, mode="clip").take(rows, axis=0, mode="clip")
+    return tiles.take(columns, axis=1).take(rows, axis=0)
 
 
 class Engine:

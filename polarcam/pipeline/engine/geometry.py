@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,16 +69,13 @@ class Axis:
     """Of the output."""
     centres: Floats
     """In the padded mosaic."""
+    tiles: NDArray[np.int64]
+    """The tile under each centre."""
     window: range
     """What they read of the level."""
     level_length: int
     taps: Taps | None
-    """Into the window, or None if the window is the output."""
-
-    @property
-    def tiles(self) -> NDArray[np.int64]:
-        """The tile under each centre."""
-        return (self.centres + 0.5).astype(np.int64) // TILE
+    """Into the window, or None for both axes if the window is the output."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,37 +97,50 @@ class Viewport:
         return all(len(axis.window) == axis.level_length for axis in (self.rows, self.columns))
 
 
+class _Sizing(NamedTuple):
+    capacities: tuple[int, ...]
+    """The output tensor's height and width, or zeros to make it no larger than the output."""
+    reach: float
+    """The most pixels of the level that one of the output may span."""
+    whole: bool
+    """Whether the whole level is read."""
+
+
+def _starts_on_pixel(phase: tuple[int, int], side: int) -> bool:
+    return not any(offset * side % TILE for offset in phase)
+
+
 def _side(scale: float, phase: tuple[int, int], *, exact: bool) -> int:
     """The smallest level that is fine enough. For `exact` area means, its pixels must tile those of the output."""
     for side in SIDES:
-        pixel = TILE // side
-        aligned = (1 / scale) % pixel == phase[0] % pixel == phase[1] % pixel == 0
-        if scale * pixel <= 1 and (aligned or not exact):
+        tiling = (side / TILE / scale).is_integer() and _starts_on_pixel(phase, side)
+        if scale <= side / TILE and (tiling or not exact):
             return side
     return TILE
 
 
-def _axis(
-    span: range, phase: int, padded: int, scale: float, side: int, capacity: int | None, reach: float, whole: bool
-) -> Axis:
-    """`reach` is the most pixels of the level that one of the output may span, if the tensor has a `capacity`."""
-    centres = output_coordinates(len(span), scale) + np.float32(span.start + phase)
+def _axis(frame: FrameGeometry, axis: int, span: range, scale: float, side: int, sizing: _Sizing) -> Axis:
+    start_px, padded, capacity = span.start + frame.phase[axis], frame.padded_shape[axis], sizing.capacities[axis]
+    centres = output_coordinates(len(span), scale) + np.float32(start_px)
     count, length, ratio = len(centres), padded * side // TILE, scale * TILE / side
-    first, remainder = divmod((span.start + phase) * side, TILE)
     if capacity:
         centres = np.pad(centres, (0, capacity - count), mode="edge")
-    elif ratio == 1 and not remainder:
-        return Axis(count, centres, range(first, first + count), length, None)
+    tiles = np.minimum((centres + 0.5).astype(np.int64), padded - 1) // TILE
+    if not capacity and ratio == 1 and _starts_on_pixel(frame.phase, side):
+        first = start_px * side // TILE
+        return Axis(count, centres, tiles, range(first, first + count), length, None)
     at = centres if side == TILE else (centres + np.float32(0.5)) * np.float32(side / TILE) - np.float32(0.5)
     margin = UPSAMPLER_REACH_PX if scale > 1 else TILE
-    size = _round_up(len(centres) * (reach if capacity else 1 / ratio) + 2 * margin + CELL_PX, CELL_PX)
-    size = length if whole else min(size, length)
+    size = (
+        length if sizing.whole else min(_round_up(len(centres) * sizing.reach + 2 * margin + CELL_PX, CELL_PX), length)
+    )
     start = min(max(CELL_PX * math.floor((at[0] - margin) / CELL_PX), 0), length - size)
     indices, weights = cubic_taps(at, length) if scale > 1 else area_taps(at, ratio, length)
     if capacity:
-        spare = (0, 0), (0, max(CUBIC_TAPS, math.ceil(reach) + 2) - weights.shape[1])
+        spare = (0, 0), (0, max(CUBIC_TAPS, math.ceil(sizing.reach) + 2) - weights.shape[1])
         indices, weights = np.pad(indices, spare), np.pad(weights, spare)
-    return Axis(count, centres, range(start, start + size), length, ((indices - start).clip(0, size - 1), weights))
+    taps = (indices - start).clip(0, size - 1), weights
+    return Axis(count, centres, tiles, range(start, start + size), length, taps)
 
 
 def plan_viewport(frame: FrameGeometry, request: Request, *, has_levels: bool, fixed_sizes: bool) -> Viewport:
@@ -138,22 +148,18 @@ def plan_viewport(frame: FrameGeometry, request: Request, *, has_levels: bool, f
 
     With `fixed_sizes`, the tensors for a pane or a box come in few sizes, since each size is compiled.
     """
-    spans, scale = frame.covering(request.box), request.scale
-    capacities: list[int | None] = [None, None]
-    pane = request.pane if fixed_sizes else None
+    spans, scale, pane = frame.covering(request.box), request.scale, request.pane if fixed_sizes else None
+    capacities: tuple[int, ...] = 0, 0
     if pane:
-        sizes = [
+        capacities = tuple(
             _round_up(min(max(own + PANE_SLACK, SMALLEST_SCALE * length), LARGEST_SCALE * length), SIZE_STEP)
             for own, length in zip(pane[::-1], frame.shape, strict=True)
-        ]
-        scale, capacities = min(scale, sizes[0] / len(spans[0]), sizes[1] / len(spans[1])), [*sizes]
+        )
+        scale = min(scale, capacities[0] / len(spans[0]), capacities[1] / len(spans[1]))
     elif fixed_sizes and request.box:
-        capacities = [max(SIZE_STEP, 2 ** math.ceil(math.log2(len(span) * scale))) for span in spans]
+        capacities = tuple(max(SIZE_STEP, 2 ** math.ceil(math.log2(len(span) * scale))) for span in spans)
     side = _side(scale, frame.phase, exact=not (request.views or pane)) if has_levels else TILE
-    reach = 1 if scale > 1 else 2 if pane else side / TILE / scale
-    whole = not (request.box or pane)
-    rows, columns = (
-        _axis(spans[axis], frame.phase[axis], frame.padded_shape[axis], scale, side, capacities[axis], reach, whole)
-        for axis in (0, 1)
-    )
+    # Each level is twice as fine as the one before, so a pane's pixel spans less than two of the level chosen.
+    sizing = _Sizing(capacities, 1 if scale > 1 else 2 if pane else side / TILE / scale, not (request.box or pane))
+    rows, columns = (_axis(frame, axis, spans[axis], scale, side, sizing) for axis in (0, 1))
     return Viewport((spans[1].start, spans[0].start, spans[1].stop, spans[0].stop), scale, side, rows, columns)
