@@ -17,7 +17,6 @@ from polarcam import BackendError, InputError
 from polarcam.engines.devices import vulkan_devices, vulkan_gpus
 from polarcam.engines.openvino import CpuRuntime
 from polarcam.engines.pytorch import TorchRuntime
-from polarcam.engines.runtime import MAX_COMPILED_GRAPHS
 from polarcam.engines.selection import open_runtime
 
 ZERO = np.zeros(1, np.float32)
@@ -80,6 +79,14 @@ class TestContract:
         for seed, result in enumerate(results):
             np.testing.assert_array_equal(result, counts(seed) / 2**seed)
         np.testing.assert_array_equal(runtime.download(kept)(), counts(9))
+
+    def test_a_tensor_outlives_the_compiled_graph_that_made_it(self, runtime, monkeypatch):
+        monkeypatch.setattr(sys.modules[type(runtime).__module__], "MAX_COMPILED_GRAPHS", 2, raising=False)
+        kept = values = gain(runtime, counts(), 1)["values"]
+        for _ in range(5):
+            values = runtime.run(replace(toy("double")), values=values)["doubled"]
+        np.testing.assert_array_equal(runtime.download(kept)(), counts())
+        np.testing.assert_array_equal(runtime.download(values)(), 32.0 * counts())
 
     def test_only_the_wanted_outputs_are_made(self, runtime):
         graph = replace(toy("gain"), outputs=("rounded",))
@@ -173,13 +180,6 @@ class TestWebGpu:
         values = gain(webgpu, counts().astype(np.float32), 1)["values"]
         with pytest.raises(BackendError, match="WebGPU failed"):
             webgpu.download(values)()
-
-    def test_a_tensor_outlives_the_session_that_made_it(self, webgpu):
-        kept = gain(webgpu, counts(), 1)["rounded"]
-        for width in range(MAX_COMPILED_GRAPHS):
-            run_graph(webgpu, toy("double"), values=np.ones((1, 1, 4, 4 + width), np.float32))
-        assert len(webgpu._sessions) == MAX_COMPILED_GRAPHS
-        np.testing.assert_array_equal(webgpu.download(kept)(), counts())
 
     @pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked through Vulkan")
     def test_a_software_driver_is_known_as_such(self, webgpu):

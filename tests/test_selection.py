@@ -1,5 +1,6 @@
 """Which back end is chosen, and the checks that a GPU must pass first."""
 
+import logging
 import subprocess
 import sys
 from contextlib import closing
@@ -28,9 +29,10 @@ class Doubler:
 
 
 @pytest.fixture
-def choose(monkeypatch, cache_folder):
+def choose(monkeypatch, cache_folder, caplog):
     """Opens a toy as if on a machine with these GPUs, and gives its back end's name. A run takes `seconds[name]`."""
-    selection._warn_once.cache_clear()
+    selection._log_once.cache_clear()
+    caplog.set_level(logging.INFO, "polarcam")
 
     def check(built, reference):
         run.checked.append((built.runtime.name, reference.runtime.name))
@@ -72,7 +74,7 @@ def test_a_gpu_that_differs_from_the_cpu_is_not_used(choose, gpu, caplog, distor
 def test_a_cache_that_cannot_be_written_only_repeats_the_check(choose, gpu, cache_folder, caplog):
     (cache_folder / "verdicts").touch()
     assert [choose("tensorrt"), choose("tensorrt")] == ["tensorrt"] * 2
-    assert (len(choose.checked), caplog.text.count("cannot be written")) == (2, 1)
+    assert (len(choose.checked), caplog.text.count("cannot be saved")) == (2, 1)
 
 
 def test_without_openvino_pytorch_is_the_reference(choose, gpu, monkeypatch):
@@ -81,7 +83,7 @@ def test_without_openvino_pytorch_is_the_reference(choose, gpu, monkeypatch):
     assert choose.checked == [("tensorrt", "torch (cpu)")]
 
 
-@pytest.mark.parametrize("failure", [OSError, RuntimeError, ImportError, AttributeError])
+@pytest.mark.parametrize("failure", [OSError, RuntimeError, ImportError, ModuleNotFoundError])
 def test_a_back_end_that_fails_to_load_is_skipped_with_its_reason(choose, monkeypatch, caplog, failure):
     def find_spec(name, *_):
         if name in broken:
@@ -93,6 +95,7 @@ def test_a_back_end_that_fails_to_load_is_skipped_with_its_reason(choose, monkey
     monkeypatch.setattr(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path])
     assert [choose(nvidia=True, vulkan=True) for _ in range(2)] == ["cpu"] * 2
     assert [caplog.text.count(f"{name} is broken") for name in broken] == [1, 1, 1]
+    assert {record.levelname for record in caplog.records} == {"INFO" if failure is ModuleNotFoundError else "WARNING"}
     with pytest.raises(BackendError, match=r"is broken.*pip install"):
         choose("torch")
 

@@ -12,11 +12,15 @@ from backends import GRAPH_FILES, run_graph, shipped_graph
 from support import require
 from toy_graphs import SHAPE, toy
 
-from polarcam import BackendError
+from polarcam import BackendError, Layout, RawFrame
+from polarcam.display.views import USUAL_VIEWS
 from polarcam.engines import tensorrt_build
+from polarcam.engines.pytorch import TorchRuntime
 from polarcam.engines.runtime import shapes_of
 from polarcam.engines.selection import open_runtime
 from polarcam.engines.tensorrt_build import BuildRequest, build_in_subprocess
+from polarcam.pipeline.engine.opening import build_engine
+from polarcam.pipeline.engine.requests import Request
 
 ONES = np.ones(SHAPE, np.float32)
 
@@ -35,13 +39,45 @@ def build_with_rtx(folder, graphs_and_shapes):
     return [Path(request.plan) for request in requests]
 
 
+class ShapeRecorder(TorchRuntime):
+    """Computes only shapes, and notes those that each file first runs with."""
+
+    on_gpu = True
+
+    def __init__(self):
+        super().__init__()
+        self.shapes = {}
+
+    def _build(self, build_module):
+        return build_module(False).to("meta")
+
+    def upload(self, array):
+        return super().upload(array).to("meta")
+
+    def run(self, graph, **inputs):
+        self.shapes.setdefault(graph.path, shapes_of(inputs))
+        return super().run(graph, **inputs)
+
+
+def full_sensor_shapes():
+    """Of the graphs that draw the window with `live`, from the whole sensor to a pane."""
+    raw, request = RawFrame(np.zeros((2048, 2448), np.uint8), Layout()), Request(views=USUAL_VIEWS, pane=(960, 800))
+    engine = build_engine("live", "color", runtime := ShapeRecorder())
+    runtime.download = lambda tensor: lambda: np.zeros(tensor.shape, np.uint8)
+    engine.warm_up(engine.encode(raw), replace(request, interpolate=2))
+    return runtime.shapes
+
+
 def test_every_shipped_graph_builds_except_those_that_need_a_plugin(tmp_path, capfd):
-    graphs = [
-        (graph, shapes_of(inputs)) for graph, inputs in map(shipped_graph, GRAPH_FILES) if not needs_plugin(graph)
-    ]
-    assert len(graphs) >= len(GRAPH_FILES) - 1
+    """The builder's faults depend on sizes, so the real ones are used where they are known."""
+    real, shipped = full_sensor_shapes(), map(shipped_graph, GRAPH_FILES)
+    graphs = [(each, real.get(each.path) or shapes_of(inputs)) for each, inputs in shipped if not needs_plugin(each)]
+    assert (len(graphs), ("mosaic", (1, 1, 2048, 2448)) in real[GRAPH_FILES["live/encode"]]) == (
+        len(GRAPH_FILES) - 1,
+        True,
+    )
     assert all(plan.stat().st_size > 1000 for plan in build_with_rtx(tmp_path, graphs))
-    assert "Building the TensorRT engine for estimate" in capfd.readouterr().err
+    assert "Building the TensorRT engine for encode" in capfd.readouterr().err
 
 
 def test_the_builders_errors_stay_off_standard_output(tmp_path, capfd):

@@ -26,4 +26,4 @@ class BackendError(PolarcamError):
 
 
 class NoGpuError(BackendError):
-    """A back end loads, but finds no GPU to run on."""
+    """A back end loads, but finds no GPU that is worth using."""

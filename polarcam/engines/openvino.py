@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.errors import BackendError, InputError
-from polarcam.engines.runtime import MAX_COMPILED_GRAPHS, Graph, Shapes, Tensors, shapes_of
+from polarcam.engines.runtime import Graph, Shapes, Tensors, shapes_of
 
+MAX_CACHED_GRAPHS = 32
 # A compiled graph holds its intermediate tensors, so only those for small inputs outlive their runtime.
 MAX_SHARED_INPUT_VALUES = 100_000
 
@@ -71,7 +72,7 @@ def _compile(path: Path, _modified_ns: int, outputs: tuple[str, ...], shapes: Sh
     return core.compile_model(model, "CPU", settings)
 
 
-_compile_shared = lru_cache(MAX_COMPILED_GRAPHS)(_compile)
+_compile_shared = lru_cache(MAX_CACHED_GRAPHS)(_compile)
 
 
 class _Request:
@@ -112,7 +113,7 @@ class CpuRuntime:
     name, on_gpu, identity = "cpu", False, None
 
     def __init__(self, *, allow_bfloat16: bool = True) -> None:
-        self._allow_bfloat16, self._load = allow_bfloat16, lru_cache(MAX_COMPILED_GRAPHS)(_load)
+        self._allow_bfloat16, self._load = allow_bfloat16, lru_cache(MAX_CACHED_GRAPHS)(_load)
 
     def upload(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

@@ -144,15 +144,23 @@ class CudaRuntime(TorchRuntime):
                 return self._forward(graph, tensors)
 
         size = sum(tensor.nbytes for tensor in (*inputs.values(), *run(inputs).values()))
-        if len(self._runs) >= MAX_COMPILED_GRAPHS or not worth_replaying(size):
+        if not worth_replaying(size):
             return run
         with HostAccess() as access:
             run(inputs)
         return run if access.found else _Replay(run, inputs, self._compute, self._pool)
 
+    def _drop_replays(self) -> None:
+        self._compute.synchronize()
+        self._runs.clear()
+        self._pool = torch.cuda.graph_pool_handle()  # a pool ends with its last graph
+        torch.cuda.empty_cache()
+
     def run(self, graph: Graph, **inputs: Tensor) -> Tensors:
         with _queueing, _as_backend_errors(), torch.cuda.stream(self._compute):
             if (key := (graph, shapes_of(inputs))) not in self._runs:
+                if len(self._runs) >= MAX_COMPILED_GRAPHS:
+                    self._drop_replays()  # those still in use are captured again
                 self._runs[key] = self._prepare(graph, inputs)
             return self._runs[key](inputs)
 
@@ -176,7 +184,5 @@ class CudaRuntime(TorchRuntime):
 
     def close(self) -> None:
         with _queueing, _as_backend_errors():
-            self._compute.synchronize()
             super().close()
-            self._runs.clear()
-            torch.cuda.empty_cache()
+            self._drop_replays()

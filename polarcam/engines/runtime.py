@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 BACKENDS = ("tensorrt", "torch", "webgpu", "cpu")
-MAX_COMPILED_GRAPHS = 32
-"""How many pairs of a graph and its input shapes a runtime keeps compiled."""
+MAX_COMPILED_GRAPHS = 96
+"""How many pairs of a graph and its input shapes a GPU keeps compiled. Zooming through one pane takes about 35."""
 MAX_REPLAYED_BYTES = 64_000_000
 
 Tensor = Any

@@ -96,13 +96,13 @@ def _cached_verdict(entry: Path, find_fault: Callable[[], str | None]) -> str | 
         try:
             write_entry(entry, verdict.encode())
         except OSError as error:
-            _warn_once(f"{entry.parent} cannot be written ({error.strerror}), so the GPU is checked at every start.")
+            _log_once(logging.WARNING, f"The GPU is checked at every start, since its verdict cannot be saved: {error}")
     return None if verdict == PASSED else verdict
 
 
 @cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
+def _log_once(level: int, message: str) -> None:
+    log.log(level, "%s", message)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class _Trial(Generic[Built]):
                     f"Choose another --backend, or delete {entry.parent} to try again."
                 )
             if must_beat_cpu and (times := _cached_verdict(entry.with_suffix(".speed"), lambda: self._slowness(built))):
-                raise BackendError(f"{runtime.name} is slower than the CPU here, at {times}.")
+                raise NoGpuError(f"{runtime.name} is slower than the CPU here, at {times}.")
             on_failure.pop_all()
         return built
 
@@ -184,5 +184,6 @@ def open_on_backend(
         except InputError:
             raise
         except Exception as error:  # whatever a GPU's libraries raise, the CPU still works
-            _warn_once(f"Skipping the {name} back end. {error}")
+            expected = isinstance(error, NoGpuError) or isinstance(error.__cause__, ModuleNotFoundError)
+            _log_once(logging.INFO if expected else logging.WARNING, f"Skipping the {name} back end. {error}")
     return trial.open(CpuRuntime())

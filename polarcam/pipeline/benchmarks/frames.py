@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from polarcam.capture.clip import Hints
-from polarcam.capture.inputs import open_clip
 from polarcam.capture.source import CameraSettings
 from polarcam.capture.synthetic import SyntheticCamera
 from polarcam.polarimetry.frames import RawFrame
@@ -33,6 +32,8 @@ def benchmark_frames(size: tuple[int, int], source: Path | None) -> list[RawFram
     if source is None:
         camera = SyntheticCamera(CameraSettings(fps=75), size)
         return [frame for _ in range(2) if (frame := camera.grab(1))]
+    from polarcam.capture.inputs import open_clip  # a machine that only times its GPU may lack the file readers
+
     with open_clip(source, Hints()) as clip:
         raws = list(islice(clip, CLIP_FRAMES))
     return [_fit(raw, size) for raw in raws] if len(raws) > 1 else [_fit(raws[0], size, shift) for shift in (0, TILE)]
