@@ -29,7 +29,7 @@ def _model_reason(frame: DisplayFrame) -> str:
     if options.model == "linear":
         name = "Compare" if frame.request.compared else "The GPU"
     if frame.fallback_reason == "preparing":
-        return "" if name == "The GPU" and options.backend == "auto" else f"{name} is being prepared…"
+        return f"{name} is being prepared…"
     if frame.fallback_reason == "failed":
         return f"{name} failed."
     if frame.fallback_reason == "slow":

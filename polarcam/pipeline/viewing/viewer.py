@@ -181,7 +181,8 @@ class Viewer:
         with self.lock:
             frame = self._playout.pop()
             # A slow source leaves the chosen model time for each frame, even if it could not keep up a stream.
-            patience_s = SILENCE_S + (0 if self._falling_back and self.period_s > 1 else 3 * self.period_s)
+            expected_s = 0 if self._falling_back and self.period_s > 1 else max(self.period_s, self.interval_s)
+            patience_s = SILENCE_S + 3 * expected_s
             silent = not (self._holding or self.throttled) and time.perf_counter() > self._offered_s + patience_s
             if self._moment and silent and self.drained:
                 self.hold(self._moment)
