@@ -73,6 +73,16 @@ def test_the_controls_keep_the_users_choice_and_show_what_is_in_effect_and_why(d
         assert not is_amber(bar.model)
 
 
+def test_a_model_that_cannot_read_the_mono_sensor_says_so_at_its_control(desk):
+    with desk.live(options=Options("studio"), sensor="mono") as window:
+        desk.choose("Pause")
+        window.stage.put("R1", Rectangle(8, 8, 16, 16))
+        desk.until(lambda: window.effect_strip.effects[0] == Effect("linear", "studio cannot read the mono sensor."))
+        desk.until(lambda: "Model linear" in window.measures.basis.text())
+        window.refresh()
+        assert "colour sensor" not in window.notice.text()
+
+
 def test_it_fits_a_small_laptop_and_every_view_can_be_enlarged(desk, recording):
     with desk.replay(recording) as window:
         assert (window.minimumSizeHint().width() < 1300, window.minimumSizeHint().height() < 690) == (True, True)

@@ -95,7 +95,7 @@ class Calibrating:
         window = self._window
         self._window.check_free()
         moment, region, channel = window.moment(), window.stage.chosen_region, window.measures.channel.currentData()
-        options, serial = measuring_options(window.viewer.options.model), window.bar.serial
+        options, serial = measuring_options(window.viewer.options.model, moment), window.bar.serial
 
         def work(_: object) -> Calibration:
             return zeroed_on(measure(reconstruct_once(moment, options, region), region, channel), moment.raw, serial)

@@ -14,6 +14,7 @@ from polarcam.display.views import Display
 from polarcam.pipeline import offline
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
+from polarcam.pipeline.reconstruction import model_for
 from polarcam.pipeline.viewing.measuring import measuring_options
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.workers import Progress
@@ -47,9 +48,11 @@ class Exporting:
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
         display = replace(request.display, marks="none" if request.display.marks == "none" else "maps")
-        return Recipe(
-            form, request.views, request.options, display, window.average, compared=request.compared, wipe=wipe
-        )
+        raw = window.moment().raw
+        options = replace(request.options, model=model_for(request.options.model, raw))
+        compared = request.compared and model_for(request.compared, raw)
+        compared = None if compared == options.model else compared
+        return Recipe(form, request.views, options, display, window.average, compared=compared, wipe=wipe)
 
     def save_picture(self) -> None:
         window = self._window
@@ -143,7 +146,7 @@ class Exporting:
         window = self._window
         if not window.stage.regions:
             raise InputError("There is no region yet. Choose Rectangle or Ellipse, and drag on a picture.")
-        options = measuring_options(window.viewer.options.model)
+        options = measuring_options(window.viewer.options.model, window.moment())
         display = Display(window.measures.channel.currentData())
         return Recipe("csv", (), options, display, window.average, regions=window.stage.regions)
 

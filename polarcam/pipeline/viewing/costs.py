@@ -10,7 +10,7 @@ from typing import NamedTuple
 from polarcam.polarimetry.shapes import Box
 
 FALLBACK = "linear", "cpu", None
-MAX_LOAD = 0.9  # of the time between frames, that drawing may take
+MAX_LOAD = 0.95  # of the time between frames, that drawing may take
 SAMPLES = 21
 SEED_SAMPLES = 3  # so that a first call, which may load a kernel, does not decide alone
 OPTIMISM = 1.5  # an old or estimated time may be this much too long, so such a plan is worth a try

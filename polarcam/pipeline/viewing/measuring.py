@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from polarcam.pipeline.engine.requests import Request
-from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, model_for
 from polarcam.pipeline.viewing.costs import encoded_area
 from polarcam.pipeline.workers import Worker, format_error
 from polarcam.polarimetry.frames import PolarFrame
@@ -38,9 +38,9 @@ class MeasurementResult:
     histogram: Histogram | None
 
 
-def measuring_options(model: str) -> Options:
+def measuring_options(model: str, moment: Moment) -> Options:
     """On the CPU, which encodes only what lies around a region, and leaves the GPU to the picture."""
-    return Options(model, "cpu")
+    return Options(model_for(model, moment.raw), "cpu")
 
 
 class MeasurementWorker:
@@ -71,7 +71,10 @@ class MeasurementWorker:
 
     def _frame(self, moment: Moment, model: str, box: Box | None, cached: dict[Box | None, PolarFrame]) -> PolarFrame:
         if box not in self._frames:
-            self._reconstructor = self._reconstructor or Reconstructor(measuring_options(model), logging.DEBUG)
+            options = measuring_options(model, moment)
+            if not self._reconstructor or self._reconstructor.options != options:
+                self._close()
+                self._reconstructor = Reconstructor(options, logging.DEBUG)
             frame = cached.get(box) or self._reconstructor.render(moment, Request(box=box)).frame
             assert frame
             self._frames[box] = frame

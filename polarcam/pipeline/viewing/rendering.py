@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from polarcam.display.colormaps import Colors
 from polarcam.pipeline.engine.requests import Request, Result
-from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, model_for
 from polarcam.pipeline.viewing.costs import Plan
 from polarcam.pipeline.viewing.planning import Choice, ViewRequest
 from polarcam.polarimetry.frames import RawFrame
@@ -76,29 +76,29 @@ class FrameRenderer:
     """Keeps a reconstructor for each model that it has drawn with. It belongs to one thread."""
 
     def __init__(self) -> None:
-        self._reconstructors: dict[tuple[str, str], Reconstructor] = {}
+        self._reconstructors: dict[tuple[str, str, str], Reconstructor] = {}
         self._previous: tuple[Plan, Moment] | None = None
 
-    def _for(self, plan: Plan) -> list[Reconstructor]:
-        keys = [(model, plan.backend) for model in (plan.model, plan.compared) if model]
+    def _for(self, plan: Plan, raw: RawFrame) -> list[Reconstructor]:
+        keys = [(model, plan.backend, raw.layout.sensor) for model in (plan.model, plan.compared) if model]
         for key in keys:
             if key not in self._reconstructors:
-                self._reconstructors[key] = Reconstructor(Options(*key), logging.DEBUG)
+                self._reconstructors[key] = Reconstructor(Options(model_for(key[0], raw), plan.backend), logging.DEBUG)
         return [self._reconstructors[key] for key in keys]
 
-    def on_gpu(self, plan: Plan) -> bool:
+    def on_gpu(self, plan: Plan, raw: RawFrame) -> bool:
         """Known once the plan has drawn a frame."""
-        return self._for(plan)[0].on_gpu
+        return self._for(plan, raw)[0].on_gpu
 
     def is_ready(self, raw: RawFrame, plan: Plan, request: ViewRequest) -> bool:
         """False if drawing this would compile something first, which takes seconds."""
-        return all(each.is_ready(raw, _engine_request(plan, request)) for each in self._for(plan))
+        return all(each.is_ready(raw, _engine_request(plan, request)) for each in self._for(plan, raw))
 
     def render(self, moment: Moment, choice: Choice, request: ViewRequest) -> DisplayFrame:
         """One frame to rest on. Drawing it again in other colours runs no encoder."""
         self._previous = None
         wanted = _engine_request(replace(choice.plan, interpolate=1), request)
-        results = tuple(each.render(moment, wanted) for each in self._for(choice.plan))
+        results = tuple(each.render(moment, wanted) for each in self._for(choice.plan, moment.raw))
         return replace(_display_frame(results, moment, choice, request), held=True)
 
     def submit(self, moment: Moment, choice: Choice, request: ViewRequest, *, restart: bool) -> Iterator[DisplayFrame]:
@@ -106,7 +106,7 @@ class FrameRenderer:
 
         A GPU works from this call on. The CPU works while the result is iterated.
         """
-        plan, reconstructors = choice.plan, self._for(choice.plan)
+        plan, reconstructors = choice.plan, self._for(choice.plan, moment.raw)
         previous, self._previous = self._previous, (plan, moment)
         if restart or not previous or previous[0].engine != plan.engine:
             for reconstructor in reconstructors:
@@ -130,7 +130,7 @@ class FrameRenderer:
             started_s = time.perf_counter()
             moment = Moment(replace(raw, timestamp_ns=index))
             frames = self.submit(moment, Choice(plan), request, restart=not index)
-            if self.on_gpu(plan):
+            if self.on_gpu(plan, raw):
                 frames, in_flight = in_flight, frames
             for _ in frames:
                 pass
@@ -140,7 +140,7 @@ class FrameRenderer:
                     break
         self._previous = None
         # With two frames in flight, one turn may be short because the one before it was long.
-        return sum(costs_s) / len(costs_s) if self.on_gpu(plan) else min(costs_s)
+        return sum(costs_s) / len(costs_s) if self.on_gpu(plan, raw) else min(costs_s)
 
     def close(self) -> None:
         reconstructors, self._reconstructors, self._previous = self._reconstructors, {}, None

@@ -292,7 +292,11 @@ class Viewer:
         submitted = _InFlight(job, frames, restart, time.perf_counter() - started_s if typical else None)
         previous, lane.in_flight = lane.in_flight, None
         self._finish(lane, previous)
-        if lane.renderer.on_gpu(plan) and job.choice.interval_s <= LONGEST_OVERLAP_S and not job.required:
+        if (
+            lane.renderer.on_gpu(plan, job.moment.raw)
+            and job.choice.interval_s <= LONGEST_OVERLAP_S
+            and not job.required
+        ):
             lane.in_flight = submitted  # so that its download overlaps the next frame's upload and compute
             lane.worker.put_if_empty("sync", 1.5 * job.choice.interval_s)
         else:
@@ -303,7 +307,7 @@ class Viewer:
         planner, compiles = self._planner, not lane.renderer.is_ready(job.moment.raw, plan, job.request)
         cost_s = lane.renderer.time_trial(job.moment.raw, plan, job.request)
         with self.lock:
-            planner.costs.note_device(plan, on_gpu=lane.renderer.on_gpu(plan))
+            planner.costs.note_device(plan, on_gpu=lane.renderer.on_gpu(plan, job.moment.raw))
             planner.costs.note_trial(plan, cost_s)
             if compiles:
                 planner.costs.forget_fallback()
