@@ -194,7 +194,7 @@ class Reconstructor:
     def submit(self, raw: RawFrame, request: Request) -> Iterator[Result]:
         """Takes the next frame of a stream. The result gives the frames interpolated since the last, then this one.
 
-        On a GPU the work is queued when this returns, and iterating waits for it. On the CPU, iterating does the work.
+        On a GPU the work is queued when this returns, and iterating waits. On the CPU, iterating makes each output.
         The request may change from frame to frame. If it has views, the caller must leave the mosaic as it is.
         """
         # Flags are found, and the next pair is blended, when the caller may have reused the mosaic.
@@ -250,15 +250,10 @@ class Reconstructor:
         engine, times = plan.engine, [step / plan.request.interpolate for step in steps]
         before, after, raws = first.encode(engine, plan.crop), second.encode(engine, plan.crop), (first.raw, second.raw)
 
-        def outputs() -> Iterator[tuple[Output, RawFrame]]:
-            if continuous:
-                blends = engine.interpolated(before, after, times, plan.viewport)
-                yield from ((next(blends), raws[0]) for _ in times)
-                return
-            for time in times:
-                yield engine.captured(after if time > 0.5 else before, plan.viewport), raws[time > 0.5]
-
-        return outputs()
+        if continuous:
+            blends = engine.interpolated(before, after, times, plan.viewport)
+            return ((next(blends), raws[0]) for _ in times)  # a loop variable would keep the last output alive
+        return ((engine.captured(after if time > 0.5 else before, plan.viewport), raws[time > 0.5]) for time in times)
 
     def _start_between(
         self, plan: _Plan, pair: tuple[RawFrame, RawFrame], step: int, made: tuple[Output, RawFrame]

@@ -238,15 +238,15 @@ class Engine:
             return lambda: Downloaded({name: picture()[kept] for name, picture in pictures.items()}, None)
         stokes = self._download_stokes(output, aop_zero_deg, reused and not request.views)
         raw, warped = source and source.raw, None if source else runtime.download(flags)
+        # The task networks need the values before the AoP zero. From a GPU, turning back is cheaper than a download.
         unrotated = runtime.download(output.stokes) if aop_zero_deg and not self.on_gpu else None
 
         def wait() -> Downloaded:
             values = np.ascontiguousarray(stokes()[kept])
             tiles = warped()[0].view if warped else partial(host_flags, cast(RawFrame, raw))
-            if unrotated:
-                on_screen = unrotated()[kept].view
-            else:
-                on_screen = partial(turned, values, math.radians(aop_zero_deg)) if aop_zero_deg else values.view
+            on_screen: Callable[[], Floats] = unrotated()[kept].view if unrotated else values.view
+            if aop_zero_deg and not unrotated:
+                on_screen = partial(turned, values, math.radians(aop_zero_deg))
             host_stokes = HostStokes(values, on_screen, partial(_spread, tiles, plan))
             return Downloaded({name: picture()[kept] for name, picture in pictures.items()}, host_stokes)
 
