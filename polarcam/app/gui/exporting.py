@@ -12,9 +12,9 @@ from polarcam.app.gui.replay_bar import ReplayBar
 from polarcam.core.errors import InputError
 from polarcam.display.views import Display
 from polarcam.pipeline import offline
+from polarcam.pipeline.engine.opening import model_for
 from polarcam.pipeline.exports.recipe import Recipe
 from polarcam.pipeline.exports.tables import Row, histogram_rows, profile_rows, reading_row, write_table
-from polarcam.pipeline.reconstruction import model_for
 from polarcam.pipeline.viewing.measuring import measuring_options
 from polarcam.pipeline.viewing.traces import Traces
 from polarcam.pipeline.workers import Progress
@@ -48,9 +48,9 @@ class Exporting:
         visible, stage = window.panes.showing[0].canvas.visible, window.stage
         wipe = (visible.left() + stage.wipe * visible.width()) / stage.frame.width()
         display = replace(request.display, marks="none" if request.display.marks == "none" else "maps")
-        raw = window.moment().raw
-        options = replace(request.options, model=model_for(request.options.model, raw))
-        compared = request.compared and model_for(request.compared, raw)
+        sensor = window.moment().raw.layout.sensor
+        options = replace(request.options, model=model_for(request.options.model, sensor))
+        compared = request.compared and model_for(request.compared, sensor)
         compared = None if compared == options.model else compared
         return Recipe(form, request.views, options, display, window.average, compared=compared, wipe=wipe)
 

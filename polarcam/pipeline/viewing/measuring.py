@@ -5,8 +5,9 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from polarcam.pipeline.engine.opening import model_for
 from polarcam.pipeline.engine.requests import Request
-from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, model_for
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
 from polarcam.pipeline.viewing.costs import encoded_area
 from polarcam.pipeline.workers import Worker, format_error
 from polarcam.polarimetry.frames import PolarFrame
@@ -40,7 +41,7 @@ class MeasurementResult:
 
 def measuring_options(model: str, moment: Moment) -> Options:
     """On the CPU, which encodes only what lies around a region, and leaves the GPU to the picture."""
-    return Options(model_for(model, moment.raw), "cpu")
+    return Options(model_for(model, moment.raw.layout.sensor), "cpu")
 
 
 class MeasurementWorker:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from polarcam.display.colormaps import Colors
+from polarcam.pipeline.engine.opening import model_for
 from polarcam.pipeline.engine.requests import Request, Result
-from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, model_for
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
 from polarcam.pipeline.viewing.costs import Plan
 from polarcam.pipeline.viewing.planning import Choice, ViewRequest
 from polarcam.polarimetry.frames import RawFrame
@@ -83,7 +84,8 @@ class FrameRenderer:
         keys = [(model, plan.backend, raw.layout.sensor) for model in (plan.model, plan.compared) if model]
         for key in keys:
             if key not in self._reconstructors:
-                self._reconstructors[key] = Reconstructor(Options(model_for(key[0], raw), plan.backend), logging.DEBUG)
+                options = Options(model_for(key[0], raw.layout.sensor), plan.backend)
+                self._reconstructors[key] = Reconstructor(options, logging.DEBUG)
         return [self._reconstructors[key] for key in keys]
 
     def on_gpu(self, plan: Plan, raw: RawFrame) -> bool:
