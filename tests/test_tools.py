@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, synthetic_frames, write_recording
 
 from polarcam.capture import usb
 from polarcam.pipeline import diagnosis
@@ -66,8 +66,18 @@ def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
     peer, *paths = results["models"]
     assert [row["x_polanalyser"] for row in paths] == pytest.approx([row["fps"] / peer["fps"] for row in paths])
     assert [(row["writer"], row["lost"]) for row in results["recorder"]] == [("polarcam", 0), ("plain append", 0)]
+    assert [row["backend"] for row in results["display"]] == ["cpu", "instant"] * 2
     work = {row["step"]: row for row in results["work"]}
     assert work["uploads"]["mb"] == pytest.approx(64 * 64 / 1e6, rel=0.01)
-    assert max(work, key=lambda step: work[step]["gflop"]) == "encode"
+    assert work["downloads"]["mb"] == pytest.approx(2 * 4 * 16 * 16 * 4 / 1e6)  # two outputs of four RGBA views
+    assert work["total"]["operators"] > work["encode"]["operators"] > 0
+    assert work["total"]["gflop"] > work["encode"]["gflop"] > 0
     assert [row["gflop"] for row in results["sizes"]] == pytest.approx([542.5, 8.83], rel=1e-3)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_bench_moves_a_single_picture_by_a_tile_and_repeats_it_to_size(tmp_path):
+    raw = synthetic_frames(1, (64, 64))[1][0]
+    first, second = frames.benchmark_frames((96, 48), write_recording(tmp_path / "one.mcap", [raw]))
+    assert (first.mosaic == raw.mosaic.take(range(96), axis=1, mode="wrap")[:48]).all()
+    assert (second.mosaic[4:, 4:] == first.mosaic[:-4, :-4]).all()

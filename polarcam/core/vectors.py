@@ -7,7 +7,6 @@ from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, overload, register_model
-from numpy.typing import NDArray
 
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import Floats
@@ -93,11 +92,6 @@ def load_spread(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def lane(_: Any, values: Any, index: Any) -> Any:
-    return types.float32(VECTOR, types.intp), lambda _, builder, __, both: builder.extract_element(*both)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
 def larger(_: Any, first: Any, second: Any) -> Any:
     return VECTOR(VECTOR, VECTOR), lambda _, builder, __, both: builder.select(builder.fcmp_ordered(">", *both), *both)
 
@@ -105,11 +99,6 @@ def larger(_: Any, first: Any, second: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def magnitude(_: Any, values: Any) -> Any:
     return VECTOR(VECTOR), _calling("fabs", FLOATS)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def largest(_: Any, values: Any) -> Any:
-    return types.float32(VECTOR), _calling("vector.reduce.fmax", ir.FloatType())
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -166,12 +155,6 @@ def product(left: Floats, left_at: tuple[int, int], right: Floats, right_at: int
 
 
 @compiled
-def load_six(array: Floats, start: int, step: int) -> tuple[Any, ...]:
-    first = load(array, start), load(array, start + step), load(array, start + 2 * step)
-    return (*first, load(array, start + 3 * step), load(array, start + 4 * step), load(array, start + 5 * step))
-
-
-@compiled
 def store_six(array: Floats, start: int, step: int, values: tuple[Any, ...]) -> None:
     store(array, start, values[0])
     store(array, start + step, values[1])
@@ -179,8 +162,3 @@ def store_six(array: Floats, start: int, step: int, values: tuple[Any, ...]) -> 
     store(array, start + 3 * step, values[3])
     store(array, start + 4 * step, values[4])
     store(array, start + 5 * step, values[5])
-
-
-def in_panels(matrix: NDArray[Any]) -> NDArray[Any]:
-    """(..., depth, columns) as the (..., columns / LANES, depth, LANES) that `product` takes on the right."""
-    return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-2, -3).copy()
