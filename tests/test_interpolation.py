@@ -1,4 +1,4 @@
-"""Frames between captured ones, in motion that is hard for optical flow."""
+"""Frames between captured ones: in motion that is hard for optical flow, at each size, and true in polarization."""
 
 import cv2
 import numpy as np
@@ -7,12 +7,16 @@ from support import aop_error_deg, counts
 
 import polarcam
 from polarcam import Layout, RawFrame
+from polarcam.engines.openvino import CpuRuntime
+from polarcam.models.motion.interpolator import Interpolator
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.polarimetry import mosaic, stokes
+from polarcam.polarimetry.resampling import resized
 from polarcam.polarimetry.sensor_noise import add_noise
 
 SIDE = 256
 INNER = np.s_[48:-48, 48:-48]
+MODELS = ("live", "linear")
 
 
 def texture(seed, dolp=0.3):
@@ -27,21 +31,29 @@ def placed(scene, shift=0, turn_deg=0):
     return stokes.turned(np.stack(colors, axis=2), np.radians(turn_deg))
 
 
-def disc_over(back, front, shift):
+def disc_over(back, front, shift, radius=45):
     y, x = np.indices((SIDE, SIDE))
-    cover = (45 - np.hypot(x - 128 - shift, y - 128)).clip(0, 1)[..., None, None]
+    cover = (radius - np.hypot(x - 128 - shift, y - 128)).clip(0, 1)[..., None, None]
     return cover * placed(front, shift) + (1 - cover) * back
+
+
+def sensed(scene):
+    return counts(scene, 65535)
 
 
 @pytest.fixture(scope="module")
 def middle():
     """Keeps its engines, which take seconds to compile."""
-    kept = {model: Reconstructor(Options(model, "cpu", interpolate=2)) for model in ("live", "linear")}
+    kept = {}
 
-    def three_frames(first, second, model="live"):
-        kept[model].forget()
-        raws = (RawFrame(each, Layout(bits=16, white_level=65535), at, at) for at, each in enumerate((first, second)))
-        return [frame for raw in raws for frame in kept[model].push(raw)]
+    def three_frames(first, second, model="live", scale=1, sensor="color"):
+        if (key := (model, scale)) not in kept:
+            kept[key] = Reconstructor(Options(model, "cpu", scale, interpolate=2))
+        kept[key].reset()
+        layout = Layout(sensor=sensor, bits=16, white_level=65535)
+        return [
+            frame for at, each in enumerate((first, second)) for frame in kept[key].push(RawFrame(each, layout, at, at))
+        ]
 
     yield three_frames
     for reconstructor in kept.values():
@@ -49,37 +61,103 @@ def middle():
 
 
 BACK, FRONT = texture(0), texture(1)
+# Each with the most error that `live` and `linear` may leave, as a share of a plain blend's.
 CLIPS = {
-    "a pan of 32 px": (lambda time: placed(BACK, 32 * time), 0.1),
-    "a turn of 10 degrees": (lambda time: placed(BACK, turn_deg=10 * time), 0.15),
-    "a crossing": (lambda time: disc_over(placed(BACK, -8 * time), FRONT, 16 * time), 0.4),  # DIS: 0.46
-    "a pan into more light": (lambda time: placed(BACK, 20 * time) * (0.7 + 0.3 * time), 0.15),
+    "a pan of 32 px": (lambda time: placed(BACK, 32 * time), 0.1, 0.1),
+    "a pan of 80 px": (lambda time: placed(BACK, 80 * time), 0.1, 0.1),
+    "a turn of 10 degrees": (lambda time: placed(BACK, turn_deg=10 * time), 0.15, 0.15),
+    "a crossing": (lambda time: disc_over(placed(BACK, -8 * time), FRONT, 16 * time), 0.4, 0.55),
+    "a small, fast disc": (lambda time: disc_over(placed(BACK), 2 * FRONT, 24 * time, radius=20), 0.5, 0.6),
+    "a pan into more light": (lambda time: placed(BACK, 20 * time) * (0.7 + 0.3 * time), 0.15, 0.15),
 }
 
 
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", CLIPS)
-def test_motion_is_followed(middle, name):
-    scene, most = CLIPS[name]
-    first, made, second = middle(counts(scene(0), 65535), counts(scene(1), 65535))
+def test_motion_is_followed(middle, name, model):
+    scene, *most = CLIPS[name]
+    first, made, second = middle(sensed(scene(0)), sensed(scene(1)), model)
     errors = [np.std((each - scene(0.5))[INNER]) for each in (made.stokes, (first.stokes + second.stokes) / 2)]
-    assert errors[0] < most * errors[1]
+    assert errors[0] < most[MODELS.index(model)] * errors[1]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_what_leaves_the_frame_comes_from_the_frame_that_has_it(middle, model):
+    made = middle(sensed(placed(BACK)), sensed(placed(BACK, 32)), model)[1]
+    error = np.abs(made.stokes - placed(BACK, 16))
+    assert max(error[:, :16].mean(), error[:, -16:].mean()) < 3 * error[INNER].mean()
+
+
+@pytest.mark.parametrize("scale", [0.25, 0.5])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_small_frame_is_within_a_decibel_of_the_full_one_shrunk(middle, model, scale):
+    def scene(time):
+        return disc_over(placed(BACK, -5 * time), FRONT, 13 * time)
+
+    small, full = (middle(sensed(scene(0)), sensed(scene(1)), model, each)[1].stokes for each in (scale, 1))
+    errors = [np.std(each - resized(scene(0.5), small.shape)) for each in (small, resized(full, small.shape))]
+    assert 20 * np.log10(errors[0] / errors[1]) < 1
+
+
+def test_mono_frames_are_interpolated(middle):
+    scenes = [placed(BACK, 22 * time)[:, :, :1] for time in (0, 0.5, 1)]
+    first, made, second = middle(sensed(scenes[0]), sensed(scenes[2]), "linear", 0.25, "mono")
+    errors = [np.std(each - resized(scenes[1], (64, 64))) for each in (made.stokes, (first.stokes + second.stokes) / 2)]
+    assert errors[0] < 0.1 * errors[1]
 
 
 def test_a_polarizer_that_turns_in_place_keeps_its_dolp(middle):
     scene = placed(texture(0, dolp=0.95))
-    made = middle(counts(scene, 65535), counts(stokes.turned(scene, np.radians(25)), 65535))[1]
+    made = middle(sensed(scene), sensed(stokes.turned(scene, np.radians(25))))[1]
     assert abs(made.dolp[INNER].mean() - 0.95) < 0.015  # a blend gives 0.86
     assert aop_error_deg(made.aop[INNER], np.degrees(0.5) + 12.5).mean() < 0.5
 
 
+def test_polarization_that_fades_through_zero_is_not_turned(middle):
+    scene = placed(texture(0, dolp=0.3))
+    made = middle(sensed(scene), sensed(stokes.turned(scene, np.radians(88))))[1]
+    assert made.dolp[INNER].mean() < 0.02
+
+
+@pytest.mark.parametrize("scale", [0.25, 1])
+@pytest.mark.parametrize("model", MODELS)
+def test_moving_spots_keep_their_polarization(middle, model, scale):
+    """Faint ones on a texture that shifts. Nothing may turn them, or spread them."""
+    spots = np.zeros((512, 512), np.float32)
+    spots[192:320:32, 192:320:32] = 1
+    spots = cv2.dilate(spots, np.ones((8, 8)))
+    scenes = [placed(texture(0, dolp=0.05 * spots[..., None]), 10 * time) for time in (0, 0.5, 1)]
+    made = middle(sensed(scenes[0]), sensed(scenes[2]), model, scale)[1].stokes
+    captured = middle(sensed(scenes[1]), sensed(scenes[1]), model, scale)[0].stokes
+    inside = resized(placed(spots[..., None, None] * np.ones((3, 3)), 5), made.shape)[..., 0, 0] > 0.5
+    read, expected = (each[inside].mean(axis=(0, 1)) for each in (made, captured))
+    assert read[1:] / read[0] == pytest.approx(expected[1:] / expected[0], rel=0.1)
+    assert made.mean(axis=(0, 1), dtype=float) == pytest.approx(captured.mean(axis=(0, 1), dtype=float), abs=5e-4)
+
+
+@pytest.mark.parametrize("scale", [0.25, 1])
+@pytest.mark.parametrize("model", MODELS)
+def test_uniform_light_is_blended_exactly(middle, model, scale):
+    light = stokes.from_polarization(np.full((SIDE, SIDE, 3), [0.3, 0.4, 0.2]), 0.4, 1.0)
+    first, made, second = middle(sensed(light), sensed(1.1 * light), model, scale)
+    assert np.abs(made.stokes - (first.stokes + second.stokes) / 2).max() < 1e-5
+
+
 def test_failed_flow_paints_no_polarization(middle):
     back, front = placed(texture(0, dolp=0)), texture(1, dolp=0)
-    frames = middle(*(counts(disc_over(back, front, shift), 65535) for shift in (-60, 60)))
+    frames = middle(*(sensed(disc_over(back, front, shift)) for shift in (-70, 70)))
     captured, made = max(np.percentile(frame.dolp, 99.9) for frame in frames[::2]), frames[1].dolp
     assert np.percentile(made, 99.9) <= captured
 
 
-@pytest.mark.parametrize("model", ["live", "linear"])
+@pytest.mark.parametrize("scale", [0.25, 1])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_cut_holds_the_nearer_frame(middle, model, scale):
+    first, made, _ = middle(sensed(placed(BACK)), sensed(placed(FRONT)), model, scale)
+    assert np.abs(made.stokes - first.stokes).max() < 1e-5
+
+
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("gain_db", [6, 24])
 def test_a_still_noisy_scene_does_not_pulse(middle, model, gain_db):
     random, scene = np.random.default_rng(0), placed(texture(0, dolp=0.02))
@@ -89,6 +167,15 @@ def test_a_still_noisy_scene_does_not_pulse(middle, model, gain_db):
     for half in (np.s_[8:-8, 8:120], np.s_[8:-8, 136:-8]):
         noise = [(frame.stokes - scene)[half].std(axis=(0, 1, 2)) for frame in (made, first)]
         assert np.all(np.abs(noise[0] / noise[1] - 1) < 0.08)  # a blend gives 0.71
+
+
+def test_a_window_is_that_part_of_the_whole():
+    interpolator, scenes = Interpolator(CpuRuntime()), [placed(BACK, shift)[:72, :88] for shift in (0, 9)]
+    guides = [interpolator.prepare(mosaic.sample(scene)[None, None], scene[None]) for scene in scenes]
+    field = interpolator.field(interpolator.estimate(*guides), 0.25)
+    assert np.median(field.velocity, axis=(0, 2, 3)) == pytest.approx([9, 0], abs=0.2)
+    window = interpolator.warp(field, np.arange(5, 72, dtype=np.float32), np.arange(19, 50, dtype=np.float32))
+    assert np.array_equal(window, interpolator.warp(field)[:, 5:, 19:50])
 
 
 def level(value, **fields):

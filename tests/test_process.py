@@ -130,7 +130,9 @@ def test_memory_does_not_grow_with_length(cli, tmp_path):
 BREAKS = {
     "exposure": replace(FRAMES[1], exposure_us=4000),
     "long gap": replace(FRAMES[1], frame_id=9, timestamp_ns=9 * 10**8),
-    "scene cut": replace(FRAMES[1], mosaic=np.roll(FRAMES[1].mosaic, (68, 44), axis=(0, 1))),
+    "scene cut": replace(
+        FRAMES[1], mosaic=np.random.default_rng(0).permuted(FRAMES[1].mosaic[::8, ::8]).repeat(8, 0).repeat(8, 1)
+    ),
     "light switch": replace(FRAMES[1], mosaic=FRAMES[1].mosaic // 3),
 }
 

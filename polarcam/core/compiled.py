@@ -10,10 +10,16 @@ from numpy.typing import NDArray
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 Scalar = Any
 """A float32 within a kernel. A Python float there would make all arithmetic with it double."""
+_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 
 
 def compiled(kernel: Kernel) -> Kernel:
-    return cast(Kernel, numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")(kernel))
+    return cast(Kernel, numba.njit(cache=True, **_OPTIONS)(kernel))
+
+
+def inlined(helper: Kernel) -> Kernel:
+    """For a kernel's helpers in its inner loops. A call would count references to every array that it passes."""
+    return cast(Kernel, numba.njit(forceinline=True, **_OPTIONS)(helper))
 
 
 def for_kernels(mosaic: NDArray[Any]) -> NDArray[Any]:

@@ -19,13 +19,15 @@ from torch.nn import functional
 
 from polarcam.engines.definition import Example, GraphModule
 from polarcam.models.motion import rules
-from polarcam.models.motion.flow import OpticalFlow, Smoothing, positions, replicate_pad, size_of
+from polarcam.models.motion.flow import OpticalFlow, Smoothing, positions, register_constants, replicate_pad, size_of
 from polarcam.models.motion.rules import CELL
+from polarcam.polarimetry.frames import CLIPPED, DARK
 from polarcam.polarimetry.mosaic import TILE
 
 Arrays = dict[str, NDArray[Any]]
 
 TIME = Example((1,))
+_DIGIT = 64
 
 
 def image_input(channels: int, pixel_px: int) -> Example:
@@ -56,20 +58,22 @@ class Guide(GraphModule):
     outputs = ("luma", "coarse_luma", "sums")
     taps: Tensor
     tile_sums: Tensor
+    totals: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.halve = Smoothing(rules.PYRAMID_TAPS, stride=2)
-        self.register_buffer("taps", torch.tensor(np.outer(rules.LUMA_TAPS, rules.LUMA_TAPS), dtype=torch.float32))
-        self.register_buffer("tile_sums", torch.tensor(rules.TILE_SUMS[:, None]))
+        taps, sums = np.outer(rules.LUMA_TAPS, rules.LUMA_TAPS), rules.TILE_SUMS[:, None]
+        register_constants(self, taps=taps[None, None], tile_sums=sums, totals=sums.sum(axis=(2, 3))[..., None])
 
     def forward(self, mosaic: Tensor, levels: Tensor) -> tuple[Tensor, ...]:
         black, white = levels.unbind()
-        light = (mosaic - black) / (white - black)
+        scale = 1 / (white - black)
         # Reflection keeps the order of the colours.
-        blocks = functional.pad(functional.avg_pool2d(light, 2), (2, 2, 2, 2), mode="reflect")
-        luma = (functional.conv2d(blocks, self.taps[None, None]).relu() + rules.LUMA_OFFSET).sqrt()
-        return luma, self.halve(luma), functional.conv2d(light, self.tile_sums, stride=TILE)
+        blocks = functional.pad(functional.avg_pool2d(mosaic, 2), (2, 2, 2, 2), mode="reflect")
+        light = (functional.conv2d(blocks, self.taps) - black) * scale
+        luma, sums = (light.relu() + rules.LUMA_OFFSET).sqrt(), functional.conv2d(mosaic, self.tile_sums, stride=TILE)
+        return luma, self.halve(luma), torch.addcmul(self.totals * (-black * scale), sums, scale)
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         return super().sample_inputs(random) | {"levels": np.array([0.1, 0.9], np.float32)}
@@ -131,22 +135,22 @@ def blend_weights(velocities: Tensor, size: Tensor, cell_px: Tensor | int, time:
     start = cell_px * positions(velocities)
     room = (size - cell_px - start).relu()
     back, ahead = (
-        torch.maximum(-start - shift, shift - room).relu().sum(dim=-3)
+        torch.maximum(-start - shift, shift - room).relu().sum(dim=-3, keepdim=True)
         for shift in (-time * velocities, (1 - time) * velocities)
     )
     share = rules.second_share(time, back, ahead)
-    return torch.stack([1 - share, share], dim=-3)
+    return torch.cat([1 - share, share], dim=-3)
 
 
-def hold(paths: Tensor, weights: Tensor, held: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
-    """Makes a field show the nearer frame where the (1, 1, rows, columns) `held` is 1.
+def hold(velocities: Tensor, weights: Tensor, held: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    """Makes (N, path, 2, rows, columns) velocities and weights show the nearer frame where `held` is 1.
 
     A blend has less noise than a captured frame, so without this a still scene would pulse.
     """
-    later, held = (time > 0.5).float(), held[0, 0, :, :, None, None]
-    nearer = functional.pad(torch.cat([1 - later, later])[None], (0, 0, 0, int(weights.shape[2]) - 1))
+    later, held = (time.reshape(-1, 1, 1, 1, 1) > 0.5).float(), held[:, None]
+    nearer = functional.pad(torch.cat([1 - later, later], dim=2), (0, 0) * 3 + (0, int(weights.shape[1]) - 1))
     moving = 1 - held
-    return moving * paths, torch.addcmul((held * nearer)[..., None, None], moving[..., None, None], weights)
+    return moving * velocities, torch.addcmul(held * nearer, moving, weights)
 
 
 class Blend(GraphModule):
@@ -160,9 +164,10 @@ class Blend(GraphModule):
         self.inputs = cells | {"cut": Example((1,)), "size": Example((2,)), "time": TIME}
 
     def forward(self, velocity: Tensor, still: Tensor, cut: Tensor, size: Tensor, time: Tensor) -> tuple[Tensor, ...]:
-        weights = blend_weights(velocity, size.reshape(2, 1, 1), self._cell_px, time).permute(2, 3, 0, 1)
-        paths = functional.pad(velocity.permute(2, 3, 0, 1), (0, 1))
-        return hold(paths, weights[..., None, None], torch.maximum(still, cut), time)
+        weights = blend_weights(velocity, size.reshape(2, 1, 1), self._cell_px, time)
+        held = hold(velocity[None], weights[None], torch.maximum(still, cut), time)
+        velocities, weights = (each[0].permute(2, 3, 0, 1) for each in held)
+        return functional.pad(velocities, (0, 1)), weights[..., None, None]
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         inputs = super().sample_inputs(random)
@@ -170,27 +175,23 @@ class Blend(GraphModule):
 
 
 def _spread(cells: Tensor, rows: Tensor, columns: Tensor, per_pixel: Any) -> Tensor:
-    """The values of the (..., H, W) cells in which these pixels lie."""
-    for axis, pixels in ((-1, columns), (-2, rows)):
-        cells = cells.index_select(cells.dim() + axis, ((pixels + 0.5) * per_pixel).long())
+    """The values of the (frame, path, H, W, ...) cells in which these pixels lie."""
+    for axis, pixels in ((3, columns), (2, rows)):
+        cells = cells.index_select(axis, ((pixels + 0.5) * per_pixel).long())
     return cells
 
 
-def _sample(image: Tensor, x: Tensor, y: Tensor, mode: str) -> Tensor:
-    """(C, path, h, w): a (1, C, H, W) image at (path, h, w) places, which run from -1 to 1."""
-    grid = torch.stack([x, y], dim=-1).flatten(0, 1)[None]
-    values = functional.grid_sample(image, grid, mode=mode, padding_mode="border", align_corners=False)
-    return values.reshape(-1, x.shape[0], x.shape[1], x.shape[2])
+def _sample(image: Tensor, grid: Tensor, mode: str) -> Tensor:
+    """(C, path, h, w): a (1, C, H, W) image at (path, h, w, 2) places, which run from -1 to 1."""
+    values = functional.grid_sample(image, grid.flatten(0, 1)[None], mode, "border", align_corners=False)
+    return values.reshape(-1, grid.shape[0], grid.shape[1], grid.shape[2])
 
 
-def _sample_means(image: Tensor, x: Tensor, y: Tensor, stride: int) -> Tensor:
-    """Like `_sample` with a cubic kernel, of the means over 2 x 2 pixels that lie `stride` pixels apart."""
+def _pair_means(image: Tensor, stride: int) -> Tensor:
+    """Means over 2 x 2 pixels, `stride` pixels apart. They reach one stride beyond the image, whose rim is repeated."""
     if stride == 1:
-        means = functional.avg_pool2d(image, 2, stride=1, padding=1, count_include_pad=False)
-    else:
-        means = functional.avg_pool2d(replicate_pad(image, 2), 2)
-    scale_x, scale_y = (size_of(image) / (stride * size_of(means))).unbind()
-    return _sample(means, x * scale_x, y * scale_y, "bicubic")
+        return functional.avg_pool2d(image, 2, stride=1, padding=1, count_include_pad=False)
+    return functional.avg_pool2d(replicate_pad(image, 2), 2)
 
 
 class Warp(GraphModule):
@@ -199,8 +200,8 @@ class Warp(GraphModule):
     The frames have `source_side` pixels along each tile, and the result has `side`: the same, or half of it by area
     means. `rows` and `columns` are the consecutive pixels of the result that are wanted.
 
-    With one pixel a tile the frames are aliased, and lack what a shift by part of a pixel needs. Their `luma`, which is
-    twice as fine, shows the error. Correcting by a gain leaves DoLP and AoP alone.
+    With one pixel a tile the frames are aliased, and a cubic kernel would ring. They are read bilinearly, and their
+    luma, which is twice as fine, restores the detail. It does so by a gain, which leaves DoLP and AoP alone.
     """
 
     outputs = ("stokes",)
@@ -227,28 +228,35 @@ class Warp(GraphModule):
     ) -> tuple[Tensor]:
         pixel_px, per_cell = TILE // self._side, rules.cell_px(self._side) * self._side // TILE
         frames = [each.flatten(3).permute(0, 3, 1, 2) for each in (first, second)]
-        width, height = (size_of(frames[0]) * (TILE / self._source_side / 2)).unbind()
+        source_px, reach = TILE / self._source_side, torch.cat([-time, 1 - time]).reshape(2, 1, 1, 1, 1)
+        half_size = size_of(frames[0]).reshape(2) * (source_px / 2)
+        moves = reach * paths.permute(2, 0, 1, 3)
+        pixels = torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), dim=-1)
+        centres = torch.add(pixel_px / 2 - half_size, pixels, alpha=pixel_px)
+        places = _spread(moves[..., :2], rows, columns, 1 / per_cell) + centres  # from the middle, in sensor pixels
+
         blocks = weights.permute(3, 2, 0, 4, 1, 5).flatten(4).flatten(2, 3)
-        shares = _spread(blocks, rows, columns, weights.shape[4] / per_cell).unbind()
-        vx, vy, turn = _spread(paths.permute(3, 2, 0, 1), rows, columns, 1 / per_cell).unbind()
-        centre_x, centre_y = (columns + 0.5) * pixel_px / width - 1, (rows[:, None] + 0.5) * pixel_px / height - 1
-        parts, details = [], []
-        for index, (frame, share, reach) in enumerate(zip(frames, shares, (-time, 1 - time), strict=True)):
-            x, y = centre_x + vx * (reach / width), centre_y + vy * (reach / height)
-            moved = _sample_means(frame, x, y, 1) if self._source_side > self._side else _sample(frame, x, y, "bicubic")
-            s0, s1, s2 = moved.reshape(-1, 3, x.shape[0], x.shape[1], x.shape[2]).unbind(1)
-            angle = -reach * turn
-            cos, sin = share * angle.cos(), share * angle.sin()
-            turned = share * s0, torch.addcmul(cos * s1, -sin, s2), torch.addcmul(sin * s1, cos, s2)
-            parts.append(torch.stack([each.sum(dim=1) for each in turned], dim=1))
-            if lumas:
-                fine = lumas[index].square()
-                both = [_sample_means(fine, x, y, stride) for stride in (1, 2)]
-                details.append((torch.cat(both) * share).sum(dim=1))
-        stokes = parts[0] + parts[1]
+        shares, angles = _spread(blocks, rows, columns, weights.shape[4] / per_cell), moves[..., 2]
+        cos, sin = (shares * _spread(each, rows, columns, 1 / per_cell) for each in (angles.cos(), angles.sin()))
+        shrinking, mode = self._source_side > self._side, "bilinear" if lumas else "bicubic"
+        grids = places / (half_size + source_px / 2 if shrinking else half_size)
+        (a0, a1, a2), (b0, b1, b2) = (
+            _sample(_pair_means(frame, 1) if shrinking else frame, grid, mode).unflatten(0, (-1, 3)).unbind(1)
+            for frame, grid in zip(frames, grids.unbind(), strict=True)
+        )
+        # Each frame's (S1, S2) is turned back by the angle that its reach covers.
+        s0 = (shares[0] * a0).addcmul(shares[1], b0)
+        s1 = (cos[0] * a1).addcmul(cos[1], b1).addcmul(sin[0], a2).addcmul(sin[1], b2)
+        s2 = (cos[0] * a2).addcmul(cos[1], b2).addcmul(sin[0], a1, value=-1).addcmul(sin[1], b1, value=-1)
+        stokes = torch.stack([each.sum(dim=1).permute(1, 2, 0) for each in (s0, s1, s2)], dim=-1)
         if lumas:
-            stokes = stokes * rules.detail_gain(*(details[0] + details[1]).unbind())
-        return (stokes.permute(2, 3, 0, 1)[None],)
+            fine, warped = [each.square() for each in lumas], []
+            for stride, margin_px, mode in ((1, 1, "bicubic"), (2, 4, "bilinear")):
+                grids = places / (half_size + margin_px)
+                reads = [_sample(_pair_means(fine[at], stride), grids[at], mode) for at in range(2)]
+                warped.append((torch.cat(reads) * shares).sum(dim=(0, 1)))
+            stokes = stokes * rules.detail_gain(*warped)[..., None, None]
+        return (stokes[None],)
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         window = {name: np.arange(self.inputs[name].shape[0], dtype=np.float32) + 5 for name in ("rows", "columns")}
@@ -268,21 +276,23 @@ class WarpFlags(GraphModule):
 
     def forward(self, first: Tensor, second: Tensor, paths: Tensor, weights: Tensor, time: Tensor) -> tuple[Tensor]:
         frames = [each.float().permute(0, 3, 1, 2) for each in (first, second)]
-        tiles, half_size = positions(frames[0]), size_of(frames[0]) / 2
-        cells = torch.cat([paths[..., :2], (weights.amax(dim=(4, 5)) > 0).float()], dim=3).permute(3, 2, 0, 1)
-        cells = _spread(cells, tiles[1, :, 0], tiles[0, 0], TILE / self._cell_px)
-        met = []
-        for index, reach in enumerate((-time, 1 - time)):
-            shifts = (cells[:2] * (reach / TILE) + 0.5).floor()
-            x, y = ((tiles[:, None] + 0.5 + shifts) / half_size[:, None] - 1).unbind()
-            met.append(_sample(frames[index], x, y, "nearest") * cells[2 + index])
-        # A bitwise OR, which TensorRT lacks, one bit at a time from the highest.
-        remaining, bits = torch.cat(met, dim=1), []
-        for flag in sorted(rules.FLAGS, reverse=True):
-            bit = flag * (remaining / flag).floor()
-            remaining = remaining - bit
-            bits.append(bit.amax(dim=1))
-        return (torch.stack(bits).sum(dim=0).permute(1, 2, 0)[None].to(torch.uint8),)
+        tiles, reach = positions(frames[0]), torch.cat([-time, 1 - time]).reshape(2, 1, 1, 1, 1)
+        shifts = (paths[..., :2].permute(2, 0, 1, 3) * (reach / TILE) + 0.5).floor()
+        is_read = (weights.amax(dim=(4, 5)) > rules.LEAST_WEIGHT).float().permute(3, 2, 0, 1)
+        shifts, is_read = (
+            _spread(each, tiles[1, :, 0], tiles[0, 0], TILE / self._cell_px) for each in (shifts, is_read)
+        )
+        half_size = size_of(frames[0]).reshape(2) / 2
+        grids = torch.addcmul((tiles.permute(1, 2, 0) + 0.5) / half_size - 1, shifts, 1 / half_size)
+        # TensorRT has no bitwise OR. With DARK as a second digit, one sum counts the reads that have each flag.
+        before, after = (
+            _sample(frame.add((frame >= DARK).float(), alpha=_DIGIT - DARK), grid, "nearest")
+            for frame, grid in zip(frames, grids.unbind(), strict=True)
+        )
+        total = (before * is_read[0]).addcmul(after, is_read[1]).sum(dim=1)
+        dark = (total / _DIGIT).floor()
+        flags = DARK * dark.clamp(max=1) + (total - _DIGIT * dark).clamp(max=CLIPPED)
+        return (flags.permute(1, 2, 0)[None].to(torch.uint8),)
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         inputs = _sample_field(super().sample_inputs(random))

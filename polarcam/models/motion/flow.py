@@ -6,8 +6,11 @@ with one `1 - time` ahead in the second, so the result needs no splatting. `flow
 Images are (2, 1, H, W), the two frames. Velocities are (count, 2, rows, columns), in the level's pixels per frame.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -46,8 +49,7 @@ class Smoothing(nn.Module):
 
     def __init__(self, taps: tuple[float, ...], channels: int = 1, stride: int = 1) -> None:
         super().__init__()
-        kernel = torch.tensor(np.outer(taps, taps), dtype=torch.float32).repeat(channels, 1, 1, 1)
-        self.register_buffer("kernel", kernel, persistent=False)
+        register_constants(self, kernel=np.tile(np.outer(taps, taps), (channels, 1, 1, 1)))
         self._padding, self._stride, self._channels = ((len(taps) - 1) // 2, len(taps) // 2) * 2, stride, channels
 
     def forward(self, image: Tensor) -> Tensor:
@@ -55,17 +57,40 @@ class Smoothing(nn.Module):
         return functional.conv2d(padded, self.kernel, stride=self._stride, groups=self._channels)
 
 
-def _at_corners(patches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Twice the x and y derivatives and four times the value, between the pixels of (side, side, cells) patches."""
-    sums, differences = patches[1:] + patches[:-1], patches[1:] - patches[:-1]
-    return sums[:, 1:] - sums[:, :-1], differences[:, 1:] + differences[:, :-1], sums[:, 1:] + sums[:, :-1]
+def _derivative_matrix(side: int) -> np.ndarray:
+    """Gives dx, dy and dt at the corners between a patch's pixels, from the frames' blend and their difference."""
+    near, far = np.eye(side)[:-1], np.eye(side)[1:]
+    middle, slope = (near + far) / 2, far - near
+    spatial, temporal = np.vstack([np.kron(middle, slope), np.kron(slope, middle)]), np.kron(middle, middle)
+    return np.block([[spatial, np.zeros_like(spatial)], [np.zeros_like(temporal), temporal]])
+
+
+def register_constants(module: nn.Module, **constants: ArrayLike) -> None:
+    """Adds float32 buffers that are no part of the weights."""
+    for name, values in constants.items():
+        module.register_buffer(name, torch.tensor(np.asarray(values), dtype=torch.float32), persistent=False)
+
+
+class _Grid(NamedTuple):
+    """A level's geometry. The last axis is x and y, and all but the sizes are in `grid_sample`'s units."""
+
+    centres: Tensor
+    reach: Tensor
+    """How far each frame is read for a velocity of one pixel."""
+    taps: Tensor
+    points: Tensor
+    half_size: Tensor
+    limit: Tensor
+    """The distance from the middle, in pixels, at which a weight has fallen to 0."""
 
 
 class _Matcher(nn.Module):
     """One level of the pyramid."""
 
     taps: Tensor
+    points: Tensor
     window: Tensor
+    derivatives: Tensor
     steps: Tensor
     tried: Tensor
     penalties: Tensor
@@ -73,74 +98,69 @@ class _Matcher(nn.Module):
     def __init__(self, level: rules.Level) -> None:
         super().__init__()
         used, steps = np.flatnonzero(level.window), np.arange(-level.search_radius, level.search_radius + 1)
-        tried = np.reshape(np.meshgrid(steps, steps), (2, -1))
-        constants = {
-            "taps": (used - (PATCH - 1) / 2)[:, None],
-            "window": np.take(level.window, used)[:, None],
-            "steps": steps,
-            "tried": tried,
-            "penalties": 1 + rules.SEARCH_PENALTY * np.abs(tried).sum(axis=0)[:, None, None],
-        }
-        for name, values in constants.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+        taps, tried = used - (PATCH - 1) / 2, np.reshape(np.meshgrid(steps, steps), (2, -1))
+        register_constants(
+            self,
+            taps=taps[:, None, None],
+            points=np.stack(np.meshgrid(taps, taps), axis=-1).reshape(-1, 1, 2),
+            window=np.take(level.window, used)[:, None, None],
+            derivatives=_derivative_matrix(len(used)),
+            steps=steps,
+            tried=tried,
+            penalties=1 + rules.SEARCH_PENALTY * np.abs(tried).sum(axis=0)[:, None, None],
+        )
         self._level, self._side = level, len(used)
 
-    def _search(self, images: Tensor, reach: Tensor) -> Tensor:
+    def search(self, images: Tensor, reach: Tensor) -> Tensor:
         """Each cell's best whole-pixel velocity."""
         count, back = 2 * self._level.search_radius + 1, (0.5 + reach[0] * self.steps).floor()
         shifts, shifted = torch.stack([back, back + self.steps]).long()[..., None], list(images[:, 0].unbind())
         for axis in (1, 0):
             length = images.shape[2 + axis]
             lines = torch.arange(-2, (length + CELL - 1) // CELL * CELL + 2, device=images.device)
-            index = (lines + shifts).clamp(0, length - 1).flatten(1)
+            index = (lines + shifts).clamp(0, length - 1).reshape(2, -1)
             shifted = [image.index_select(axis, index[frame]) for frame, image in enumerate(shifted)]
         blocks = functional.avg_pool2d((shifted[1] - shifted[0]).abs()[None, None], CELL)[0, 0]
         blocks = blocks.reshape(count, blocks.shape[0] // count, count, -1).transpose(1, 2).flatten(0, 1)
         costs = (functional.avg_pool2d(blocks[None], 2, stride=1)[0] + rules.NOISE_FLOOR) * self.penalties
         best = costs.argmin(dim=0)
-        return self.tried.index_select(1, best.flatten()).reshape(1, 2, best.shape[0], best.shape[1])
+        return self.tried.index_select(1, best.reshape(-1)).reshape(1, 2, best.shape[0], best.shape[1])
 
-    def _patches(
-        self, images: Tensor, reach: Tensor, velocities: Tensor, geometry: tuple[Tensor, Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Both frames' (2, count, side, side, cells) patches, and (count, 2, side, cells) weights along x and y.
+    def _patches(self, images: Tensor, velocities: Tensor, grid: _Grid) -> tuple[Tensor, Tensor]:
+        """Both frames' (2, count, pixels, cells) patches, and the (count, side, cells, 2) weights along x and y.
 
         Pixels outside either frame have no weight.
         """
-        (places, half_size), count = geometry, int(velocities.shape[0])
-        lines = places + (reach.reshape(2, 1, 1, 1) * velocities.flatten(2))[:, :, :, None]
-        weights = (half_size + 0.5 - lines.abs().amax(dim=0)).clamp(0, 1) * self.window
-        x, y = (lines / half_size).unbind(2)
-        grid = torch.stack(torch.broadcast_tensors(x[:, :, None], y[:, :, :, None]), dim=-1).flatten(1, 3)
-        patches = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-        return patches.reshape(2, count, self._side, self._side, -1), weights
+        count = int(velocities.shape[0])
+        centres = torch.addcmul(grid.centres, grid.reach, velocities.flatten(2).transpose(1, 2)[:, None].contiguous())
+        farthest = (centres + grid.taps).abs().amax(dim=0)
+        weights = torch.addcmul(grid.limit, farthest, grid.half_size, value=-1).clamp(0, 1) * self.window
+        places = (centres + grid.points).flatten(1, 2)
+        patches = functional.grid_sample(images, places, padding_mode="border", align_corners=False)
+        return patches.reshape(2, count, self._side**2, -1), weights
 
     def _choose(self, candidates: Tensor, patches: Tensor, weights: Tensor) -> Tensor:
         """The candidate that matches best. The first is the cell's own."""
-        differences = (((patches[1] - patches[0]).abs() * weights[:, None, 0]).sum(dim=2) * weights[:, 1]).sum(dim=1)
-        seen = weights.sum(dim=2)
-        costs = (differences + rules.UNSEEN_WEIGHT * rules.UNSEEN_COST) / (
-            seen[:, 0] * seen[:, 1] + rules.UNSEEN_WEIGHT
-        )
-        costs, flat = costs + rules.NOISE_FLOOR, candidates.flatten(2)
+        (across, down), flat = weights.unbind(3), candidates.flatten(2)
+        differences = (patches[1] - patches[0]).abs().reshape(int(patches.shape[1]), self._side, self._side, -1)
+        differences, seen = ((differences * across[:, None]).sum(dim=2) * down).sum(dim=1), weights.sum(dim=1)
+        prior = rules.UNSEEN_WEIGHT * rules.UNSEEN_COST
+        costs = (differences + prior) / (seen[..., 0] * seen[..., 1] + rules.UNSEEN_WEIGHT) + rules.NOISE_FLOOR
         same = (flat[1:] - flat[:1]).abs().sum(dim=1) < rules.SAME_VELOCITY
         best = torch.cat([costs[:1] / rules.SWITCH_MARGIN, costs[1:].masked_fill(same, 1e9)]).argmin(dim=0)
         return flat.gather(0, best.expand(1, 2, -1)).reshape_as(candidates[:1])
 
     def _refine(self, velocity: Tensor, time: Tensor, patches: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """One Lucas-Kanade step, and the (1, 2, rows, columns) mismatch and texture from before it."""
-        change = patches[1, 0] - patches[0, 0]
-        dx, dy, _ = _at_corners(patches[1, 0] - time * change)
-        dt = _at_corners(change)[2] / 2
-        across, down = (weights[0, :, 1:] * weights[0, :, :-1]).sqrt().unbind()
-        window = down[:, None] * across
-        derivatives, window = torch.stack([dx, dy, dt]).flatten(1, 2), window.flatten(0, 1)
+        change, corners = patches[1, 0] - patches[0, 0], (self._side - 1) ** 2
+        blend = torch.addcmul(patches[1, 0], time, change, value=-1)
+        derivatives = (self.derivatives @ torch.cat([blend, change])).reshape(3, corners, -1)
+        across, down = (weights[0, 1:] * weights[0, :-1]).sqrt().unbind(2)
+        window = (down[:, None] * across).reshape(corners, -1)
         weighted, seen = derivatives * window, window.sum(dim=0) + 1e-4
-        sums = weighted.sum(dim=1)
-        raw = torch.stack([(row * derivatives).sum(dim=1) for row in weighted.unbind()]) / 4
-        (xx, xy, xt), (_, yy, yt), (_, _, tt) = (
-            row.unbind() for row in (raw - sums[:, None] * sums * (rules.MEAN_REMOVED / 4 / seen)).unbind()
-        )
+        raw, sums = (weighted[:, None] * derivatives).sum(dim=2), weighted.sum(dim=1)
+        products = torch.addcmul(raw, sums[:, None], sums / seen, value=-rules.MEAN_REMOVED)
+        xx, xy, xt, _, yy, yt, _, _, tt = products.reshape(9, -1).unbind()
         differences = (torch.cat(neighbours(velocity, rules.sides(1))) - velocity).flatten(2)
         pulls = rules.neighbour_weight(differences.square().sum(dim=1, keepdim=True))
         pull_x, pull_y = (pulls * differences).sum(dim=0).unbind()
@@ -148,22 +168,18 @@ class _Matcher(nn.Module):
         match = torch.stack([raw[2, 2] / seen, raw[0, 0] + raw[1, 1]])
         return velocity + torch.stack(step).reshape_as(velocity), match.reshape_as(velocity)
 
-    def forward(self, images: Tensor, reach: Tensor, coarser: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        level = self._level
-        found = [self._search(images, reach)] if level.search_radius else []
-        if coarser is None:
-            return found[0], None
-        cells = images[..., ::CELL, ::CELL]
+    def forward(self, images: Tensor, time: Tensor, reach: Tensor, coarser: Tensor) -> tuple[Tensor, Tensor]:
+        """The velocities and their `match`, from those of the level before."""
+        found = [self.search(images, reach)] if self._level.search_radius else []
+        cells, half_size = images[..., ::CELL, ::CELL], size_of(images).reshape(2) / 2
         velocity = functional.interpolate(2 * coarser, scale_factor=2)[..., : cells.shape[2], : cells.shape[3]]
-        # Places are measured from the middle of the image, as `grid_sample` does.
-        half_size, match = size_of(images) / 2, None
-        geometry = CELL * positions(cells).flatten(1)[:, None] + (CELL / 2 + self.taps - half_size), half_size
-        for offsets in level.propagations:
+        centres = (positions(cells).flatten(1).T.contiguous() + 0.5) * (CELL / half_size) - 1
+        scaled = (each / half_size for each in (reach.reshape(2, 1, 1, 1, 1), self.taps, self.points))
+        grid = _Grid(centres, *scaled, half_size, half_size + 0.5)  # type: ignore[call-arg]
+        for offsets in self._level.propagations:
             candidates, found = torch.cat([velocity, *found, *neighbours(velocity, offsets)]), []
-            velocity = self._choose(candidates, *self._patches(images, reach, candidates, geometry))
-        for _ in range(level.refinements):
-            velocity, match = self._refine(velocity, -reach[0], *self._patches(images, reach, velocity, geometry))
-        return velocity, match
+            velocity = self._choose(candidates, *self._patches(images, candidates, grid))
+        return self._refine(velocity, time, *self._patches(images, velocity, grid))
 
 
 class OpticalFlow(nn.Module):
@@ -188,9 +204,9 @@ class OpticalFlow(nn.Module):
             pyramid.insert(0, self.halve(pyramid[0]))
         gain = rules.exposure_gain(pyramid[0][0], pyramid[0][1]).reshape(1)
         gains, reach = torch.cat([torch.ones_like(gain), gain]).reshape(2, 1, 1, 1), torch.cat([-time, 1 - time])
-        pyramid, velocity = [images * gains for images in pyramid], None
-        for matcher, images in zip(self.levels, pyramid, strict=True):
-            velocity, match = matcher(images, reach, velocity)
-        assert velocity is not None
-        cut = rules.is_cut(match[0, 0], gain, pyramid[1][0], pyramid[1][1])
+        (coarsest, *pyramid), (searcher, *matchers) = [images * gains for images in pyramid], self.levels
+        velocity = searcher.search(coarsest, reach)  # type: ignore[operator]
+        for matcher, images in zip(matchers, pyramid, strict=True):
+            velocity, match = matcher(images, time, reach, velocity)
+        cut = rules.is_cut(match[0, 0], match[0, 1], gain, coarsest[0])
         return velocity * self._pixel_px, match, gain, cut.float()

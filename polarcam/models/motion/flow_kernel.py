@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
-from polarcam.core.compiled import Scalar, compiled
+from polarcam.core.compiled import Scalar, compiled, inlined
 from polarcam.core.vectors import LANES, larger, load, magnitude, root, spread, store, total
 from polarcam.models.motion import rules
 from polarcam.models.motion.rules import CELL, PATCH
@@ -17,7 +17,7 @@ MARGIN = PATCH + 2  # of repeated pixels around an image; a vector's length more
 # Rows of the scratch space, a vector each.
 ACROSS, DOWN, CHANGE, BLEND, SCRATCH_ROWS = 0, 1, 2, 3 + PATCH, 4 + 2 * PATCH
 
-_lucas_kanade_step, _neighbour_weight = compiled(rules.lucas_kanade_step), compiled(rules.neighbour_weight)
+_lucas_kanade_step, _neighbour_weight = inlined(rules.lucas_kanade_step), inlined(rules.neighbour_weight)
 
 
 @compiled
@@ -82,7 +82,7 @@ def _search(first: Floats, second: Floats, time: Scalar, radius: int, found: Flo
                         best[x], best_x[x], best_y[x] = cost, vx, vy
 
 
-@compiled
+@inlined
 def _weights(window: Floats, first: Scalar, second: Scalar, length: int) -> Any:
     """The window along one axis of two patches that start here, without the pixels outside either image."""
     index = load(window, LANES)
@@ -90,7 +90,7 @@ def _weights(window: Floats, first: Scalar, second: Scalar, length: int) -> Any:
     return larger(spread(0), F(1) - larger(spread(0), outside)) * load(window, 0)
 
 
-@compiled
+@inlined
 def _corner(image: Floats, x: Scalar, y: Scalar) -> tuple[int, Scalar, Scalar]:
     """The flat index at which a patch starts in a padded image, and the fractions of a pixel that remain."""
     x = min(max(x + F(MARGIN), F(0)), F(image.shape[1] - MARGIN - LANES))
@@ -99,13 +99,13 @@ def _corner(image: Floats, x: Scalar, y: Scalar) -> tuple[int, Scalar, Scalar]:
     return row * image.shape[1] + column, x - F(column), y - F(row)
 
 
-@compiled
+@inlined
 def _row(image: Floats, start: int, fraction: Scalar) -> Any:
     left = load(image, start)
     return left + fraction * (load(image, start + 1) - left)
 
 
-@compiled
+@inlined
 def _read_patches(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scratch: Floats) -> None:
     """Leaves the weights, the difference between the two patches and their blend in the scratch space."""
     first, second, time, window = pair
@@ -122,7 +122,7 @@ def _read_patches(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scra
         above_p, above_q = below_p, below_q
 
 
-@compiled
+@inlined
 def _cost(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scratch: Floats) -> Scalar:
     _read_patches(pair, row, column, vx, vy, scratch)
     sums, across = spread(0), load(scratch, ACROSS * LANES)
@@ -132,7 +132,7 @@ def _cost(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scratch: Flo
     return (total(sums * across) + F(rules.UNSEEN_WEIGHT * rules.UNSEEN_COST)) / seen + F(rules.NOISE_FLOOR)
 
 
-@compiled
+@inlined
 def _neighbour(velocity: Floats, row: int, column: int) -> tuple[Scalar, Scalar]:
     at_row, at_column = U(min(max(row, 0), velocity.shape[1] - 1)), U(min(max(column, 0), velocity.shape[2] - 1))
     return velocity[0, at_row, at_column], velocity[1, at_row, at_column]
@@ -161,7 +161,7 @@ def _propagate(pair: Any, velocity: Floats, found: Floats, offsets: NDArray[Any]
             out[0, row, column], out[1, row, column] = best_x, best_y
 
 
-@compiled
+@inlined
 def _products(scratch: Floats) -> tuple[Any, Scalar, Scalar]:
     """Of the patches in the scratch space: the products of the derivatives, the mismatch and the texture."""
     across = root(load(scratch, ACROSS * LANES) * load(scratch, ACROSS * LANES + 1))
@@ -236,8 +236,7 @@ def optical_flow(cell_px: int, first: Floats, second: Floats, time: Floats) -> t
             extra, found = velocity if found is None else found, None
             velocity = _on_cells(_propagate, shape, pair, velocity, extra, np.array(offsets))
         match = np.empty(shape, F)
-        for _ in range(level.refinements):
-            velocity = _on_cells(_refine, shape, pair, velocity, match)
+        velocity = _on_cells(_refine, shape, pair, velocity, match)
     assert velocity is not None
-    cut = rules.is_cut(match[0], gain, pyramid[1][0], gain * pyramid[1][1])
+    cut = rules.is_cut(match[0], match[1], gain, pyramid[0][0])
     return velocity[None] * F(pixel_px), match[None], np.array([gain]), np.array([cut], F)

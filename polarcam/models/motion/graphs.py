@@ -22,5 +22,7 @@ FLOW = {
     size: _variant("Flow", ["velocity", "match", "gain", "cut"], flow_kernel.optical_flow, size) for size in _CELL_SIZES
 }
 BLEND = {size: _variant("Blend", ["paths", "weights"], kernels.blend, size) for size in _CELL_SIZES}
-WARP = {sides: _variant("Warp", ["stokes"], warp_kernel.warp, *sides) for sides in ((1, 1), (2, 1), (2, 2), (4, 4))}
+WARP = {
+    sides: _variant("Warp", ["stokes"], warp_kernel.warp, *sides) for sides in ((1, 1), (2, 1), (2, 2), (4, 2), (4, 4))
+}
 WARP_FLAGS = {size: _variant("WarpFlags", ["flags"], kernels.warp_flags, size) for size in _CELL_SIZES}

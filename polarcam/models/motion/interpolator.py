@@ -82,7 +82,7 @@ class Interpolator:
             mosaic: (1, 1, H, W) float32, with sides that are multiples of 8. The CPU also takes raw integer counts.
             stokes: The whole frame's (1, h, w, colour, 3) values, with 1, 2 or 4 pixels along each tile.
             black, white: The mosaic's levels.
-            shrink: Gives frames with one pixel a tile from `stokes` with two. Warping those avoids aliasing.
+            shrink: Gives frames half as large as `stokes`. That costs more than warping small ones, which are aliased.
         """
         made = self._runtime.run(graphs.GUIDE, mosaic=mosaic, levels=self._upload([black, white]))
         side = TILE * stokes.shape[1] // mosaic.shape[2]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.bands import in_bands
-from polarcam.core.compiled import Scalar, compiled, for_kernels
+from polarcam.core.compiled import Scalar, compiled, for_kernels, inlined
 from polarcam.core.memory import empty
 from polarcam.models.motion import rules
 from polarcam.models.motion.flow_kernel import halved
@@ -18,7 +18,7 @@ F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negati
 LUMA_ROWS = len(rules.LUMA_TAPS)
 
 
-@compiled
+@inlined
 def _reflected(index: int, length: int) -> int:
     return min(abs(index), 2 * length - 2 - index)
 
@@ -118,14 +118,14 @@ def blend(cell_px: int, velocity: Floats, still: Floats, cut: Floats, size: Floa
     return paths[:, :, None], np.stack([1 - share, share], axis=-1)[:, :, None, :, None, None]
 
 
-@compiled
-def is_read(weights: Floats, row: int, column: int, path: int, frame: int) -> bool:
+@inlined
+def is_read(weights: Floats, row: Any, column: Any, path: int, frame: int) -> bool:
     """Whether any block of a cell reads this frame along this path."""
     most = F(0)
     for y in range(weights.shape[4]):
         for x in range(weights.shape[5]):
             most = max(most, weights[row, column, path, frame, y, x])
-    return bool(most > 0)
+    return bool(most > rules.LEAST_WEIGHT)
 
 
 @compiled

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polarcam.polarimetry.frames import CLIPPED, DARK
 from polarcam.polarimetry.mosaic import ANGLE_INDEX
 
 Values = Any
@@ -26,7 +25,7 @@ PYRAMID_TAPS = (1 / 8, 3 / 8, 3 / 8, 1 / 8)
 # light. All have the same noise.
 TILE_SUMS = np.array([[1, 1, 1, 1], [1, 0, -1, 0], [0, 1, 0, -1], [1, -1, 1, -1]], np.float32).take(ANGLE_INDEX, axis=1)
 TILE_SUMS /= np.linalg.norm(TILE_SUMS, axis=(1, 2), keepdims=True)
-FLAGS = (CLIPPED, DARK)
+LEAST_WEIGHT = 1e-6  # a frame is not read along a path that has no more
 
 Offsets = tuple[tuple[int, int], ...]
 
@@ -42,14 +41,12 @@ def corners(distance: int) -> Offsets:
 
 
 class Level(NamedTuple):
-    """The work on one level of the pyramid, in this order."""
+    """The work on one level of the pyramid, in this order. All but the coarsest end with a Lucas-Kanade step."""
 
     search_radius: int
     """Every whole-pixel velocity up to this is tried, and the best is a candidate of the first propagation."""
     propagations: tuple[Offsets, ...]
     """In each, a cell takes the velocity of one of these neighbours if that matches better."""
-    refinements: int
-    """Lucas-Kanade steps."""
     window: tuple[float, ...]
     """The weights along a patch. They sum to 1."""
 
@@ -57,26 +54,26 @@ class Level(NamedTuple):
 _WIDE, _NARROW = (tuple(np.divide(each, sum(each))) for each in ((1, 3, 4, 4, 4, 4, 3, 1), (0, 1, 2, 2, 2, 2, 1, 0)))
 # By the level's pixel size in sensor pixels. The second search finds things too small and fast for the coarse levels.
 LEVELS = {
-    32: Level(4, (), 0, _WIDE),
-    16: Level(0, (sides(1) + corners(2),), 1, _WIDE),
-    8: Level(5, (sides(1), sides(4) + corners(2)), 1, _WIDE),
-    4: Level(0, (sides(2) + corners(1),), 2, _NARROW),
-    2: Level(0, (sides(2) + corners(1),), 1, _NARROW),
+    16: Level(6, (), _WIDE),
+    8: Level(5, (sides(1), sides(3)), _WIDE),
+    4: Level(0, (sides(2),), _NARROW),
+    2: Level(0, (sides(2) + corners(1),), _NARROW),
 }
 
 # Costs are mean absolute differences of root luma.
 NOISE_FLOOR = 0.002
-SEARCH_PENALTY = 0.01  # relative, for each pixel of speed, so that plain areas stay at rest
-UNSEEN_COST, UNSEEN_WEIGHT = 0.03, 0.05  # the prior that decides for a patch which leaves the frame
-SWITCH_MARGIN = 1.05  # a cell keeps its velocity unless another is this much better
+SEARCH_PENALTY = 0.02  # relative, for each pixel of speed, so that plain areas stay at rest
+UNSEEN_COST, UNSEEN_WEIGHT = 0.05, 0.05  # the prior that decides for a patch which leaves the frame
+SWITCH_MARGIN = 1.01  # a cell keeps its velocity unless another is this much better
 SAME_VELOCITY = 0.3  # pixels of the level; Lucas-Kanade closes smaller differences
-MEAN_REMOVED = 0.8  # the share of a patch's change in brightness that is put down to lighting
+MEAN_REMOVED = 0.9  # the share of a patch's change in brightness that is put down to lighting
 
+DOUBTED_GAIN = 0.12  # the change of root luma that motion alone may seem to cause
 STILL_BELOW, MOVING_ABOVE = 2, 4  # the power of the change between two frames over that of the noise
 STILLNESS_TAPS = {8: (1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16), 16: (1 / 4, 2 / 4, 1 / 4)}  # by cell size
-CUT_MISMATCH = 0.04  # RMS of root luma, whose noise is below 0.02 at any gain
-CUT_UNEXPLAINED_SHARE = 0.1
-CUT_GAIN = 1.3
+# It is a cut if this share of the cells has this RMS mismatch, or the whole frame has the larger one.
+CUT_SHARE, CUT_CELL_MISMATCH, CUT_MISMATCH = 0.3, 0.018, 0.03
+CUT_GAIN = 1.3  # of root luma
 
 
 def cell_px(side: int) -> int:
@@ -93,7 +90,7 @@ def lucas_kanade_step(products: Any, pull_x: Values, pull_y: Values, pull: Value
         pull: The sum of those weights.
     """
     xx, xy, yy, xt, yt, tt = products
-    stiffness = 0.1 * tt + 0.01 * (xx + yy) + 1e-6
+    stiffness = 0.07 * tt + 0.01 * (xx + yy) + 3e-7
     damping = stiffness * (pull + 0.5)
     xx, yy, xt, yt = xx + damping, yy + damping, xt - stiffness * pull_x, yt - stiffness * pull_y
     determinant = xx * yy - xy * xy
@@ -102,21 +99,23 @@ def lucas_kanade_step(products: Any, pull_x: Values, pull_y: Values, pull: Value
 
 def neighbour_weight(squared_difference: Values) -> Values:
     """How much a neighbour pulls on a velocity. Across the edge of a moving thing it hardly does."""
-    return 1 / (1 + 0.5 * squared_difference)
+    return 1 / (1 + 0.8 * squared_difference)
 
 
 def exposure_gain(before: Values, after: Values) -> Values:
     """The factor that makes the second frame's root luma as bright as the first's, from two coarse images.
 
-    It is the most common ratio, unless that is so near 1 that motion may have caused it.
+    It is the most common ratio. Motion over a slope of brightness also gives one, so a small change is believed only
+    as far as the whole picture shares it.
     """
     ratios = before / after
     common = ratios.mean()
-    for spread in (0.1, 0.03, 0.01):
-        weights = before / ((ratios / common - 1) ** 2 + spread**2)
-        common = (weights * ratios).sum() / weights.sum()
-    change = common - 1
-    return 1 + change**3 / (change**2 + 0.02**2)
+    for spread in (0.05, 0.01):
+        weights = 1 / ((ratios - common) ** 2 + spread**2)
+        support = weights.mean()
+        common = (weights * ratios).mean() / support
+    change, doubt = common - 1, DOUBTED_GAIN - DOUBTED_GAIN * spread**2 * support
+    return 1 + change**5 / (change**4 + doubt**4 + 1e-12)
 
 
 def stillness(signal_power: Values, noise_power: Values) -> Values:
@@ -124,19 +123,20 @@ def stillness(signal_power: Values, noise_power: Values) -> Values:
     return ((MOVING_ABOVE - signal_power / (noise_power + 1e-12)) / (MOVING_ABOVE - STILL_BELOW)).clip(0, 1)
 
 
-def is_cut(mismatch: Values, gain: Values, before: Values, after: Values) -> Values:
+def is_cut(mismatch: Values, texture: Values, gain: Values, coarse: Values) -> Values:
     """Whether the light jumped, or the motion found does not explain one frame by the other.
 
     Args:
         mismatch: Each cell's mean squared difference along its motion.
+        texture: Each cell's mean squared gradient. Noise, or a shift of a pixel, gives a mismatch of about as much.
         gain: The `exposure_gain`.
-        before, after: Coarse root luma, the second with that gain.
+        coarse: The first frame's coarse root luma.
     """
-    level, residual = before.mean(), mismatch.mean()
-    variance = ((before - level) ** 2 + (after - after.mean()) ** 2).mean()
-    unexplained = (residual > CUT_MISMATCH**2) & (residual > CUT_UNEXPLAINED_SHARE * variance)
-    relit = (gain + 1 / gain > CUT_GAIN + 1 / CUT_GAIN) & (abs(level - level / gain) > CUT_MISMATCH)
-    return ~(~unexplained & ~relit)  # WebGPU has no Or
+    widespread = ((mismatch - 1.5 * texture) * CUT_CELL_MISMATCH**-2).clip(0, 1).mean() > CUT_SHARE
+    level, inverse = coarse.mean(), 1 / gain
+    strong = mismatch.mean() > CUT_MISMATCH**2 + 0.03 * ((coarse - level) ** 2).mean() + 0.25 * texture.mean()
+    relit = (gain + inverse > CUT_GAIN + 1 / CUT_GAIN) & (abs(level - level * inverse) > CUT_MISMATCH)
+    return ~(~widespread & ~strong & ~relit)  # WebGPU has no Or
 
 
 def second_share(time: Values, first_outside: Values, second_outside: Values) -> Values:

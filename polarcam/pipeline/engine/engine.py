@@ -160,9 +160,9 @@ class Engine:
 
     def _guide(self, frame: Encoded, side: int) -> Any:
         if side not in frame.guides:
-            # Warping the smallest level aliases, so networks warp the next and shrink that. `linear` cannot afford to.
-            shrink = side == 1 and not isinstance(self._levels, LinearModel)
-            stokes, layout = self._level(frame, 2 if shrink else side), frame.raw.layout
+            # Warping a shrunken level aliases, so networks warp the next and shrink that. `linear` cannot afford to.
+            shrink = side < TILE and not isinstance(self._levels, LinearModel)
+            stokes, layout = self._level(frame, 2 * side if shrink else side), frame.raw.layout
             frame.guides[side] = self._interpolator.prepare(
                 frame.counts, stokes, black=layout.black_level, white=layout.white_level, shrink=shrink
             )

@@ -1,4 +1,4 @@
-"""Procedural clips: layers that slide, turn and grow, with exact flow."""
+"""Procedural clips: layers that slide, turn and grow."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.samples import random_view
 from polarcam.training.data.textures import log_uniform
 
-FASTEST_PX = 40
+FASTEST_PX = 48
 LARGEST_TURN_DEG = 12
 
 
@@ -29,7 +29,7 @@ class Layer:
     dolp_rate: float
     light_rate: float
 
-    def draw(self, time: float, canvas: Floats, velocities: np.ndarray) -> None:
+    def draw(self, time: float, canvas: Floats) -> None:
         side = canvas.shape[1]
         centre, pose = self.centre + (time - 0.5) * self.velocity, self.pose * np.exp((time - 0.5) * self.spin)
         shift = centre - pose * complex(1, 1) * self.texture.shape[1] / 2
@@ -48,9 +48,6 @@ class Layer:
             drawn = cv2.warpAffine(texture, matrix, (width, height), None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
             drawn = cv2.transform(drawn, change.T * np.exp(self.light_rate * time))
             color[box] = cv2.blendLinear(drawn, color[box], cover[box], 1 - cover[box])
-        axis = np.arange(side, dtype=np.float32)
-        own = self.velocity + self.spin * (axis[box[1]] + 1j * axis[box[0], None] - complex(centre))
-        np.copyto(velocities[box], own, where=cover[box] > 0.5)
 
 
 def _random_cover(side: int, random: np.random.Generator) -> Floats:
@@ -113,7 +110,7 @@ def _random_layer(texture: Floats, side: int, pace: float, random: np.random.Gen
         texture=texture,
         cover=None if backdrop else _random_cover(texture.shape[1], random),
         centre=complex(1, 1) * side / 2 if backdrop else complex(*random.uniform(0, side, 2)),
-        velocity=complex(moving * FASTEST_PX * pace * random.random() * np.exp(2j * np.pi * random.random())),
+        velocity=complex(moving * FASTEST_PX * pace * random.random() ** 0.7 * np.exp(2j * np.pi * random.random())),
         spin=moving * complex(sometimes(0.4, 0.04 * pace), sometimes(0.6, largest_turn / 2)),
         pose=complex(random.uniform(0.85, 1.5) * np.exp(2j * np.pi * random.random())),
         aop_rate=sometimes(0.25, 0.25),
@@ -124,15 +121,14 @@ def _random_layer(texture: Floats, side: int, pace: float, random: np.random.Gen
 
 def random_clip(
     texture: Callable[[], Floats], side: int, times: Sequence[float], random: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Stokes frames (times, side, side, colour, 3) and velocities (times, side, side, 2). The ends are at 0 and 1."""
-    pace, count = log_uniform(random, 0.1, 1), random.integers(2, 5)
+) -> Floats:
+    """(times, side, side, colour, 3) Stokes frames. The ends are at 0 and 1."""
+    pace, count = log_uniform(random, 0.15, 1), random.integers(2, 6)
     # The parts of one thing look alike, and then little but their motion shows where they meet.
     textures = [texture()] * count if random.random() < 0.4 else [texture() for _ in range(count)]
     layers = [_random_layer(each, side, pace, random, backdrop=index == 0) for index, each in enumerate(textures)]
     frames = np.zeros((len(times), len(layers[0].texture), side, side, 3), np.float32)
-    velocities = np.zeros((len(times), side, side), np.complex64)
-    for frame, velocity, moment in zip(frames, velocities, times, strict=True):
+    for frame, moment in zip(frames, times, strict=True):
         for layer in layers:
-            layer.draw(moment, frame, velocity)
-    return np.ascontiguousarray(np.moveaxis(frames, 1, 3)), velocities[..., None].view(np.float32)
+            layer.draw(moment, frame)
+    return np.ascontiguousarray(np.moveaxis(frames, 1, 3))

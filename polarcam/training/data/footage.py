@@ -36,8 +36,8 @@ class Footage(Protocol):
 
     def shot(self, side: int, random: np.random.Generator) -> Shot: ...
 
-    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, Floats, float]:
-        """Frames of one colour at 0, 1 and a time between; their (3, side, side, 2) velocities; and that time."""
+    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, float]:
+        """(3, side, side, 1, 3) frames of one colour at 0, 1 and a time between, and that time."""
 
     def target(self, scene: Floats) -> Floats:
         """What a network should make of a scene."""
@@ -60,13 +60,13 @@ class ProceduralFootage:
         return resized(random_view(self._bank, min(side, self._bank.shape[1]), random), (side, side))
 
     def clip(self, side: int, times: Sequence[float], random: np.random.Generator) -> Floats:
-        frames, _ = random_clip(partial(color_texture, self._bank, random), side, times, random)
+        frames = random_clip(partial(color_texture, self._bank, random), side, times, random)
         return Symmetry.random(random).stokes(frames)
 
     def shot(self, side: int, random: np.random.Generator) -> Shot:
         time = random.uniform(0.05, 0.95)
         return Shot(self.clip(side, (0, 1, time, time - 1 / WIDEST_GAP), random), time)
 
-    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, Floats, float]:
+    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, float]:
         time = random.uniform(0.05, 0.95)
-        return *random_clip(partial(grey_texture, self._bank, random), side, (0, 1, time), random), time
+        return random_clip(partial(grey_texture, self._bank, random), side, (0, 1, time), random), time

@@ -11,7 +11,6 @@ from polarcam.capture.clip import Clip
 from polarcam.capture.files.angle_sets import AngleSets
 from polarcam.capture.files.bare import BareClip
 from polarcam.core.errors import DamagedFrameError, InputError
-from polarcam.models.polarvsr.flow import dis_flow, flow_picture
 from polarcam.polarimetry import mosaic, stokes
 from polarcam.polarimetry.frames import RawFrame, normalized
 from polarcam.polarimetry.mosaic import TILE
@@ -93,12 +92,9 @@ class RecordedFootage:
                 return Shot(self._cropped(raws, side, random), (target - start) / (stop - start))
         return Shot.of_still(self.still(side, random))
 
-    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, Floats, float]:
+    def flowing(self, side: int, random: np.random.Generator) -> tuple[Floats, float]:
         shot = self.shot(side, random)
-        first, second, target = (flow_picture(frame, shot.frames[2]) for frame in shot.frames[:3])
-        between = dis_flow(target, second) - dis_flow(target, first)
-        velocities = np.stack([dis_flow(first, second), -dis_flow(second, first), between])
-        return shot.frames[:3].mean(axis=3, keepdims=True), velocities, shot.time or 0.5
+        return shot.frames[:3].mean(axis=3, keepdims=True), shot.time or 0.5
 
     def target(self, scene: Floats) -> Floats:
         return scene if self._sets else denoised(scene, self._denoiser)
