@@ -11,8 +11,7 @@ from polarcam.models.layers import ResidualBlock
 from polarcam.polarimetry.frames import normalized
 from polarcam.training.course import Outcome, Stage
 from polarcam.training.dormancy import kept_awake, watching_relus
-from polarcam.training.live.losses import in_either_frame
-from polarcam.training.live.stages import packed
+from polarcam.training.live.still import packed
 from polarcam.training.optimizer import Optimizer
 
 
@@ -54,14 +53,6 @@ def test_no_layer_of_the_shipped_network_is_dead():
     mosaics = packed(torch.from_numpy(np.stack([normalized(raw.mosaic, raw.layout) for raw in frames])))
     with watching_relus(live) as negativities:
         live.upsampler(live.encoder(mosaics), at, at, torch.tensor([0.5]))
-        lumas, polarizations = (each.chunk(2) for each in live.guide(mosaics))
-        live.decoder(lumas, polarizations, live.motion(*lumas)[-1][1], torch.full((1, 1, 1, 1), 0.5))
-    assert len(negativities) > 40
+        live.mono_encoder(mosaics)
+    assert len(negativities) > 10
     assert min((each < 0.999).float().mean() for each in negativities) > 0.5
-
-
-def test_pixels_that_neither_frame_shows_are_not_judged():
-    velocities = torch.tensor([8.0, 4.0])[None, :, None, None].expand(1, 2, 32, 32)
-    unseen = torch.zeros(32, 32, dtype=torch.bool)
-    unseen[-2:, :4] = unseen[:2, -4:] = True
-    assert torch.equal(in_either_frame(velocities, torch.full((1, 1, 1, 1), 0.5))[0], ~unseen)

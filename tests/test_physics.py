@@ -60,7 +60,7 @@ def test_layout_and_maths_match_polanalyser(random, sensor, code):
 
 def test_a_known_mono_tile():
     frame = polarcam.reconstruct(np.tile(np.array([[75, 143], [57, 125]], np.uint8), (16, 16)))
-    assert (frame.model, frame.stokes.shape) == ("linear", (32, 32, 1, 3))
+    assert (frame.model, frame.stokes.shape) == ("live", (32, 32, 1, 3))
     assert 255 * frame.stokes[..., 0] == pytest.approx(200, abs=0.01)
     assert frame.dolp == pytest.approx(0.497, abs=0.001)
     assert aop_error_deg(frame.aop, 29.9).max() < 0.05

@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from itertools import islice
@@ -12,16 +13,16 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, synthetic_frames, write_recording
+from support import FIXTURES, ROOT, counts, synthetic_frames, uniform, write_recording
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import polarcam
-from polarcam import InputError
+from polarcam import InputError, Layout, RawFrame
 from polarcam.models.files import find_model, find_task
 from polarcam.training import loop
 from polarcam.training.checkpoints import Checkpoint
 from polarcam.training.config import load_config, preset_names
-from polarcam.training.live.losses import STILL, stokes_loss
+from polarcam.training.live.losses import stokes_losses
 from polarcam.training.optimizer import Optimizer
 from polarcam.training.run import train
 
@@ -41,10 +42,11 @@ demosaic = { steps = 1, batch = 1, crop = 32 }
 enlarge = { steps = 2, batch = 2, crop = 32, learning_rate = 1e-2 }
 """
 TINY_LIVE = """
-architecture = { encoder = 8, coarse = 8, context = 4, motion = 8, decoder = 8, composer = 8, upsampler = 8 }
+architecture = { encoder = 8, coarse = 8, gating = 4, motion = 8, upsampler = 8 }
 [stages]
 still = { steps = 4, batch = 2, crop = 32 }
 video = { steps = 1, batch = 1, crop = 64 }
+mono = { steps = 1, batch = 1, crop = 32 }
 upsample = { steps = 1, batch = 1, crop = 64 }
 """
 TINY_TASK = """
@@ -122,9 +124,22 @@ def test_a_wrong_config_names_its_fault(config, tmp_path, text, cause):
 
 
 def test_lives_loss_has_finite_gradients_in_the_dark():
-    estimate = torch.zeros(2, 4, 4, 3, 3, requires_grad=True)
-    stokes_loss(estimate, torch.zeros_like(estimate), STILL).backward()
+    estimate, spots = torch.zeros(2, 9, 8, 8, requires_grad=True), (torch.zeros(2, 8, 8), torch.zeros(2, 3))
+    sum(stokes_losses(estimate, torch.zeros_like(estimate), spots).values()).backward()
     assert estimate.grad.isfinite().all()
+
+
+def test_lives_loss_charges_for_the_missed_share_of_a_spot():
+    cover, truth = torch.zeros(1, 32, 32), torch.zeros(1, 3, 32, 32)
+    cover[:, 12:18, 12:18] = 1
+
+    def loss(share):
+        truth[:, 0], truth[:, 1] = 0.8, 0.8 * 0.05 * cover
+        estimate = truth * torch.tensor([1, share, 1])[:, None, None]
+        return stokes_losses(estimate, truth, (cover, torch.tensor([[0.05, 0, 1]])))["spots"]
+
+    assert loss(1) < loss(0.7) < loss(0.2)
+    assert loss(1.3) == pytest.approx(loss(0.7))
 
 
 @pytest.mark.parametrize("mixed_precision", [False, True])
@@ -143,7 +158,7 @@ def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, mix
     torch.testing.assert_close(
         weights(tmp_path / "broken", "still"), weights(tmp_path / "whole", "still"), rtol=0, atol=0
     )
-    assert weights(tmp_path / "whole", "still")["encoder.head.added.weight"].any()
+    assert weights(tmp_path / "whole", "still")["encoder.trunk.correction.weight"].any()
 
 
 def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
@@ -171,6 +186,28 @@ def test_live_trains_on_photographs_and_recordings_together(cli, config, tmp_pat
     (tmp_path / "run.mcap").write_bytes(recording.read_bytes()[:-1])
     assert cli(*words, "--steps", 2, "--data", tmp_path / "run.mcap", "procedural") == 2
     assert "of other files" in cli.err
+
+
+def test_mono_data_fine_tune_and_score_only_the_mono_encoder(cli, config, tmp_path, unexported):
+    scenes = (uniform(color=[0.3], shape=(160, 192)) * np.random.default_rng(0).uniform(1, 2, (160, 192, 1, 1)),) * 3
+    frames = [RawFrame(counts(scene), Layout("mono"), index, index) for index, scene in enumerate(scenes)]
+    run, model = write_recording(tmp_path / "mono.mcap", frames), tmp_path / "model"
+    text = TINY_LIVE[TINY_LIVE.index("[stages]") :]
+    assert cli("train", config(text), "--from", "live", "--data", run, "--scenes", 1, "-o", model) == 0
+    before, after = (load_file(find_model(name).weights) for name in ("live", str(model)))
+    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"mono_encoder", "motion", "upsampler"}
+    assert not (model / "checkpoints" / "scenes").exists()
+    assert cli("evaluate", run, "--model", model, "--backend", "torch", "--space", 2, "--time", 2, "--json") == 0
+    assert [row["frames"] for row in json.loads(cli.out)["rows"]] == ["captured", "interpolated"]
+    assert cli("train", "adapt", "--data", run, "-o", tmp_path / "adapted") == 2
+    assert "mono sensor" in cli.err
+
+
+def test_a_live_model_of_an_earlier_format_cannot_be_trained_and_says_why(cli, tmp_path):
+    shutil.unpack_archive(FIXTURES / "model-v4.zip", tmp_path / "old")
+    assert cli("train", "--from", tmp_path / "old", "-o", tmp_path / "new") == 2
+    assert "--from live" in cli.err
 
 
 def test_from_record_through_train_to_process(cli, config, tmp_path):
@@ -247,11 +284,11 @@ def test_two_processes_adapt_to_raw_frames_as_one_that_saw_both_batches(config, 
     from polarcam.training.live.adaptation import AdaptationCourse
 
     course = AdaptationCourse(load_config(path, {}))
-    stage, scenes = course.stages["adapt"], course.data()[0]
+    stage, scenes = course.stages["adapt"], course.data(tmp_path)[0]
     batches = [loop._on_device(stage.draw(scenes, np.random.default_rng([0, 0, 0, rank])), "cpu") for rank in (0, 1)]
     (sum(sum(stage.judge(batch, 0).losses.values()) for batch in batches) / 2).backward()
     mean_gradient, momentum = (
-        course.network.encoder.detail.weight.grad,
+        course.network.encoder.trunk.conditions[0].weight.grad,
         weights(tmp_path / "two", "adapt")["optimizer.0.0.momentum"],
     )
     assert torch.cosine_similarity(momentum.flatten(), mean_gradient.flatten(), dim=0, eps=1e-20) > 0.99

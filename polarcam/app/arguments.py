@@ -210,6 +210,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=count, help="for each stage (default: the preset's)")
     add("--scenes", type=count, help="procedural scenes, at 0.7 MB of memory each (default: the preset's)")
     add("--seed", type=int, help="default: 0")
+    add("--compile", action="store_true", default=None, help="speed up live's encoders with torch.compile")
     _add_bare_files(parser)
 
 

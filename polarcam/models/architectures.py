@@ -11,24 +11,26 @@ Count = Annotated[int, Meta(ge=0, le=4096)]
 
 @dataclass(frozen=True)
 class Live:
-    graphs: ClassVar = ("unpack", "encode", "motion", "decode", "render", "shrink", "upsample")
+    """The widths of the `live` network's parts, in channels."""
 
-    encoder: Size = 64
-    middle_blocks: Count = 1
+    graphs: ClassVar = (
+        "encode",
+        "smooth",
+        "encode_mono",
+        "smooth_mono",
+        "expand_half",
+        "expand_full",
+        "motion",
+        "upsample",
+    )
+
+    encoder: Size = 48
     coarse: Size = 64
-    context: Count = 48
-    smoothing: bool = True
+    blocks: tuple[Size, Size, Size] = (1, 2, 1)
+    """The encoder's residual blocks: before its coarse level, in it, and after it."""
+    gating: Size = 32
     motion: Size = 32
-    decoder: Size = 32
-    retimings: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=64)] = (3, 2, 2, 1, 2, 1)
-    """For each step that refines a frame's velocities: how many cells away it looks for better ones."""
-    composer: Size = 64
     upsampler: Size = 48
-
-    @property
-    def reach_px(self) -> int:
-        """How far a pixel of the mosaic bears on the encoder's features, in whole cells."""
-        return 72 + 8 * self.middle_blocks
 
 
 @dataclass(frozen=True)

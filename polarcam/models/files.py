@@ -12,13 +12,8 @@ import msgspec
 from polarcam.core.errors import InputError
 from polarcam.core.estimates import TASKS, working_shape
 from polarcam.models.architectures import ARCHITECTURES, Architecture, TaskUnet
-from polarcam.models.migration import current_sizes
 
-FORMAT_VERSION = 4
-# The CPU back end takes a graph's last, full-size step in a kernel. These are what it reads, and what it makes.
-KERNEL_INPUTS = {"base_filters", "features", "local", "gates", "head", "head_biases"}
-KERNEL_INPUTS |= {"shading", "x_weights", "y_weights"}
-KERNEL_OUTPUTS = {"stokes", "resized"}
+FORMAT_VERSION = 5
 SHIPPED = Path(__file__).parent / "weights"
 SHIPPED_MODELS = ("live", "studio")
 DESCRIPTION = "model.json"
@@ -78,7 +73,8 @@ def _read(folder: Path) -> ModelFiles:
                 f"and this polarcam reads up to {FORMAT_VERSION}. Upgrade polarcam."
             )
         version, network = content["format_version"], content["network"]
-        sizes = current_sizes(version, network, content)
+        # An earlier `live` network runs from its graphs alone, so its sizes do not matter.
+        sizes = {} if network == "live" and version < 5 else content["architecture"]
         return ModelFiles(folder, msgspec.convert(sizes, ARCHITECTURES[network]), version)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{description} is missing or damaged ({error}). Restore it, or train again.") from error

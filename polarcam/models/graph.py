@@ -10,7 +10,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Graph(GraphModule, Generic[Network]):
-    """The class's name, in lower case, is that of the graph's file."""
+    """The class's name, in snake case, is that of the graph's file."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()

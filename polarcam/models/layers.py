@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from polarcam.polarimetry.mosaic import TILE
+
 
 def conv(inputs: int, outputs: int, size: int = 3, *, bias: bool = False, dilation: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, padding=size // 2 * dilation, dilation=dilation, bias=bias)
@@ -29,6 +31,8 @@ def _on_device(values: bytes, shape: tuple[int, ...], device: torch.device) -> T
 
 def constant(values: Any, like: Tensor) -> Tensor:
     """Nested lists of numbers on a tensor's device. They are copied there once, as a CUDA graph can hold no copy."""
+    if torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=like.dtype, device=like.device)
     array = np.asarray(values, np.float32)
     exporting = torch.onnx.is_in_onnx_export()  # a traced tensor must not be kept
     make = _on_device.__wrapped__ if exporting else _on_device
@@ -43,8 +47,13 @@ def extend(image: Tensor, by: int = 1) -> Tensor:
 def blur(image: Tensor, passes: int = 1) -> Tensor:
     """Binomial smoothing of each channel."""
     channels, taps = int(image.shape[1]), [math.comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)]
-    kernel = constant([[np.outer(taps, taps)]] * channels, image)
+    kernel = constant([[[[row * column for column in taps] for row in taps]]] * channels, image)
     return functional.conv2d(extend(image, passes), kernel, groups=channels)
+
+
+def packed_kernel(filters: Tensor) -> Tensor:
+    """(outputs, 4 n, 4 n) filters on the mosaic as an n x n convolution on the grid of tiles."""
+    return functional.pixel_unshuffle(filters[:, None], TILE)
 
 
 def halve(image: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from polarcam.engines.runtime import Runtime
 from polarcam.models.architectures import PolarVsr, Restormer
 from polarcam.models.files import ModelFiles
 from polarcam.models.linear.model import LinearModel
+from polarcam.models.live.model import LiveModel
 from polarcam.models.live.stored import StoredLiveModel, is_stored_live
 from polarcam.models.model import Model, VideoModel
 from polarcam.models.polarapp.graphs import RestormerModel
@@ -28,7 +29,7 @@ def _open_plain(files: ModelFiles | None, runtime: Runtime, sensor: Sensor) -> M
         return LinearModel(runtime, sensor)
     if isinstance(files.architecture, Restormer):
         return RestormerModel(files, runtime)
-    return StoredLiveModel(files, runtime)
+    return StoredLiveModel(files, runtime) if is_stored_live(files) else LiveModel(files, runtime, sensor)
 
 
 def open_base(files: ModelFiles | None, runtime: Runtime) -> BaseModel:

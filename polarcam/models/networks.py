@@ -16,7 +16,7 @@ from polarcam.models.graph import Graph
 from polarcam.models.layers import Trunk
 from polarcam.models.live import graphs as live_graphs
 from polarcam.models.live.network import LiveNetwork
-from polarcam.models.migration import current_weights
+from polarcam.models.live.stored import is_stored_live
 from polarcam.models.polarapp import restormer, task_network
 from polarcam.models.polarvsr import graphs as polarvsr_graphs
 from polarcam.models.polarvsr.network import PolarVsrNetwork
@@ -35,9 +35,14 @@ def build(architecture: Architecture) -> Any:
 
 
 def load(model: ModelFiles) -> Any:
+    if is_stored_live(model):
+        raise InputError(
+            f"{model.folder} is a live model of format version {model.format_version}, which runs from its ONNX "
+            "graphs but cannot be trained further. Start from the shipped one, with --from live."
+        )
     network = build(model.architecture)
     try:
-        weights = current_weights(model.format_version, model.network, load_file(model.weights))
+        weights = load_file(model.weights)
         network.load_state_dict({name: torch.tensor(weight) for name, weight in weights.items()})
     except (OSError, SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(f"{model.weights} is missing, damaged, or of another network. Restore it.") from error
@@ -58,4 +63,4 @@ def with_half_trunks(network: nn.Module) -> nn.Module:
 
 def graphs(network: nn.Module, architecture: Architecture) -> dict[str, Graph[Any]]:
     module = NETWORKS[type(architecture)][1]
-    return {name: getattr(module, name.capitalize())(network).eval() for name in architecture.graphs}
+    return {name: getattr(module, name.title().replace("_", ""))(network).eval() for name in architecture.graphs}

@@ -74,6 +74,7 @@ class Config(Struct, forbid_unknown_fields=True):
     mixed_precision: bool | Literal["auto"] = "auto"
     validate_every: Count = 500
     workers: Count = 1
+    compile: bool = False
     architecture: dict[str, Any] = {}
     restormer: dict[str, Any] | None = None
     keep_demosaicker: bool = False
@@ -93,7 +94,7 @@ class Config(Struct, forbid_unknown_fields=True):
             holder[key] = holder[key] and Path(holder[key]).name
         for key in ("train", "validation"):
             recipe["data"][key] = [Path(each).name for each in recipe["data"][key]]
-        recipe = {key: value for key, value in recipe.items() if key not in ("validate_every", "workers")}
+        recipe = {key: value for key, value in recipe.items() if key not in ("validate_every", "workers", "compile")}
         return dict(msgspec.json.decode(msgspec.json.encode(recipe | {"inputs": self._fingerprint()})))
 
     def _fingerprint(self) -> str:

@@ -44,8 +44,8 @@ class Course(Protocol):
     network: nn.Module
     stages: dict[str, Stage]
 
-    def data(self) -> tuple[Any, Any]:
-        """For training and for validation. Making them can take minutes."""
+    def data(self, cache: Path) -> tuple[Any, Any]:
+        """For training and for validation. What takes minutes to make may be kept in the folder `cache`."""
 
     def save(self, folder: Path, training: dict[str, Any]) -> None:
         """Writes a model that `--model` takes. Its description comes last, so a folder that has one is whole."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -78,15 +79,15 @@ def _chosen(config: Config, course: Course, folder: Path, asked: Sequence[str]) 
 
 def train(config: Config, folder: Path, stages: Sequence[str] = ()) -> None:
     """Resumes whatever `folder` already holds."""
-    active = config.active_stages
+    cache = folder / "checkpoints" / "scenes"
     with _processes() as wait:
         torch.manual_seed(config.seed)
         course = COURSES[config.course](config)
-        chosen = _chosen(config, course, folder, stages)
+        active, chosen = config.active_stages, _chosen(config, course, folder, stages)
         if (folder / DESCRIPTION).exists() and not chosen:
             return
         wait()
-        data = course.data() if chosen else (None, None)
+        data = course.data(cache) if chosen else (None, None)
         for name in chosen:
             for earlier in (each for each in course.stages[name].needs if each in active):
                 Checkpoint(folder, earlier).load(course.network)
@@ -103,4 +104,5 @@ def train(config: Config, folder: Path, stages: Sequence[str] = ()) -> None:
     for name in active:
         Checkpoint(folder, name).load(course.network)
     course.save(folder, {name: Checkpoint(folder, name).progress()[1] for name in active})
+    shutil.rmtree(cache, ignore_errors=True)
     log.info("Done. Use it with --model %s", folder)

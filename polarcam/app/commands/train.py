@@ -15,7 +15,9 @@ def run(arguments: Namespace) -> int:
     data = _given(train=arguments.data, validation=arguments.validation, files=given_hints(arguments))
     data |= _given(textures=arguments.textures, scenes=arguments.scenes)
     config = load_config(
-        arguments.config, _given(start_from=arguments.start, seed=arguments.seed, data=data), arguments.steps
+        arguments.config,
+        _given(start_from=arguments.start, seed=arguments.seed, compile=arguments.compile, data=data),
+        arguments.steps,
     )
     try:
         import onnx  # noqa: F401  (the export needs it, hours from now)

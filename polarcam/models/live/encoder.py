@@ -1,161 +1,153 @@
-"""The encode graph: one mosaic to Stokes values at the sensor's size."""
+"""The learned half of demosaicking: a small U-Net on the grid of 4 x 4 tiles.
 
+Here Stokes values are planar, as (N, 3 * colours, rows, columns): every colour's S0, then S1, then S2.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from polarcam.core.smoothing import GATES, LEVELS
 from polarcam.models.architectures import Live
-from polarcam.models.layers import ResidualBlock, Trunk, ZeroSumConv, blur, conv, extend, silent
-from polarcam.models.linear.filters import site_filters
-from polarcam.models.live.smoothing import smoothed
-from polarcam.polarimetry.mosaic import TILE, stokes_from_sites
-from polarcam.polarimetry.stokes import COMPONENTS
+from polarcam.models.layers import Trunk, blur, conv, extend, packed_kernel, silent
+from polarcam.models.linear.filters import WINDOW, site_filters
+from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS
+from polarcam.models.live.expansion import expand_full, expand_half, to_interleaved
+from polarcam.models.live.smoothing import GATES, cell_filters, constrain_means, smooth
+from polarcam.polarimetry.mosaic import ANGLE_INDEX, TILE, Sensor, color_count, stokes_from_sites
 
 SITES = TILE * TILE
-PATTERNS = 4
-STATES = 32
+CONDITION_INPUTS, CONDITION_WIDTH = 16, 32
 DARKEST_LEVEL = 0.01
+FAINTEST_CONTRAST = 0.003
+DETAIL_GAIN = 5  # brings usual contrasts near 1
 
 
-class Context(nn.Module):
-    """What the surroundings are like, whatever their contrast: how sharp, how noisy, how colours go together."""
+class Encoding(NamedTuple):
+    """What the encoder makes of a mosaic. All but `means` have one pixel for each tile."""
 
-    def __init__(self, inputs: int, width: int) -> None:
+    estimate: Tensor
+    """The Stokes values before smoothing."""
+    gates: Tensor
+    """For `smooth`."""
+    means: Tensor
+    """Stokes values of 8 x 8 pixels, from the raw sites alone, for `constrain_means`."""
+    detail: Tensor
+    """For `expand_half`, then `expand_full`."""
+
+
+class Block(nn.Module):
+    """A residual block of two 2 x 2 convolutions, which see 3 x 3 tiles for under half the cost of two 3 x 3 ones."""
+
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.responses = conv(inputs, width, 1)
-        self.summary = nn.Sequential(conv(width + 1, width, 1, bias=True), nn.ReLU(), silent(conv(width, STATES, 1)))
+        self.first, self.relu = nn.Conv2d(width, width, 2, padding=1, bias=False), nn.ReLU()
+        self.second = silent(nn.Conv2d(width, width, 2, bias=False))
 
     def forward(self, features: Tensor) -> Tensor:
-        strengths = blur(self.responses(features).abs(), passes=3)
-        level = strengths.mean(dim=1, keepdim=True) + 0.02
-        summary: Tensor = self.summary(torch.cat([strengths / level - 1, level.log() / 2], dim=1))
-        return summary
+        change: Tensor = self.second(self.relu(self.first(features)))
+        return features + change
 
 
-class EncoderTrunk(Trunk):
-    """A two-level U-Net on the detail. The local state only multiplies, so no detail gives no output."""
+class UNet(Trunk):
+    """The features have no biases and the conditions only multiply them, so uniform light gives no correction."""
 
-    def __init__(self, widths: Live) -> None:
+    def __init__(self, sizes: Live, colors: int) -> None:
         super().__init__()
-        width = widths.encoder
-        self.polarization = nn.Sequential(conv(SITES + 2, STATES, 1, bias=True), nn.ReLU())
-        self.gates = nn.ModuleList(silent(conv(STATES, width, 1, bias=True)) for _ in range(2))
-        self.early = ResidualBlock(width)
-        self.middle = nn.Sequential(*(ResidualBlock(width) for _ in range(widths.middle_blocks)))
-        self.down = nn.Conv2d(width, widths.coarse, 2, stride=2, bias=False)
-        self.coarse = ResidualBlock(widths.coarse)
-        self.up = silent(conv(widths.coarse, 4 * width, 1))
-        self.context = Context(widths.coarse, widths.context) if widths.context else None
-        self.late = ResidualBlock(width)
-        self.smoothing = silent(conv(STATES, LEVELS * GATES, 1, bias=True)) if widths.smoothing else None
+        width, details = sizes.encoder, 3 * PATTERNS * colors + FINE_CHANNELS
+        self.conditions = nn.Sequential(conv(CONDITION_INPUTS, CONDITION_WIDTH, 1, bias=True), nn.ReLU())
+        self.stem, self.stem_gain = conv(2 * SITES, width), silent(conv(CONDITION_WIDTH, width, 1, bias=True))
+        self.early, self.coarse, self.late = (
+            nn.Sequential(*(Block(each) for _ in range(count)))
+            for each, count in zip((width, sizes.coarse, width), sizes.blocks, strict=True)
+        )
+        self.down = nn.Conv2d(width, sizes.coarse, 2, stride=2, bias=False)
+        self.up_gain, self.up = silent(conv(sizes.coarse, width, 1)), silent(conv(sizes.coarse, width, 1))
+        self.hidden, self.hidden_bias = conv(width, sizes.gating, 1), conv(CONDITION_WIDTH, sizes.gating, 1, bias=True)
+        self.correction, self.detail = silent(conv(width, 3 * colors + 1, 1)), silent(conv(width, details, 1))
+        self.gates = silent(conv(sizes.gating, GATES, 1, bias=True))
+        self.detail_gates = silent(conv(sizes.gating, details, 1, bias=True))
 
     def run(self, *inputs: Tensor) -> list[Tensor]:
-        """The features, and the state's part of the smoothing's gates if there is one."""
-        detail, relative_detail, state = inputs
-        state = self.polarization(state)
-        features = self.middle(self.early(detail * (1 + self.gates[0](state)) + relative_detail))
+        """From the high-pass sites and the conditions: the correction, the smoothing's gates and the detail."""
+        conditions = self.conditions(inputs[1])
+        features = self.early(self.stem(inputs[0]) * (1 + self.stem_gain(conditions)))
         coarse = self.coarse(self.down(features))
-        features = features + functional.pixel_shuffle(self.up(coarse), 2)
-        if self.context:
-            state = state + functional.interpolate(self.context(coarse), scale_factor=2)
-        features = self.late(features * (1 + self.gates[1](state)))
-        return [features, self.smoothing(state)] if self.smoothing else [features]
+        gain, offset = (functional.interpolate(layer(coarse), scale_factor=2) for layer in (self.up_gain, self.up))
+        features = self.late(features * (1 + gain) + offset)
+        hidden = (self.hidden(features) + self.hidden_bias(conditions)).relu()
+        detail = self.detail(features) * (2 * self.detail_gates(hidden)).sigmoid() * 0.1
+        return [self.correction(features), self.gates(hidden), detail]
 
 
-class Head(nn.Module):
-    """Turns a tile's features into its correction.
-
-    At an edge, every Stokes component follows the same pattern over the tile's pixels, each by its own amount. So
-    beside a part to add, there is a shading of the local Stokes values, and patterns with learned amounts.
-    """
-
-    def __init__(self, width: int, *, smoothing: bool) -> None:
-        super().__init__()
-        self.added = silent(conv(width, COMPONENTS * SITES, 1))
-        self.shading = silent(conv(width, SITES, 1))
-        self.patterns = conv(width, PATTERNS * SITES, 1)
-        self.amounts = silent(conv(width, PATTERNS * COMPONENTS, 1, bias=True))
-        self.smoothing = silent(conv(width, LEVELS * GATES, 1)) if smoothing else None
-
-    def forward(self, local: Tensor, base: Tensor, features: Tensor, gates: Tensor | None = None) -> Tensor:
-        """`local` holds each tile's Stokes values and level, and `base` its pixels' components."""
-        count, _, rows, columns = features.shape
-
-        def per_tile(values: Tensor, *sizes: int) -> Tensor:
-            return values.permute(0, 2, 3, 1).reshape(count, rows, columns, *sizes)
-
-        shape = features / (features.square().mean(dim=1, keepdim=True) + 1e-3).sqrt()  # whatever its contrast
-        amounts = per_tile(self.amounts(shape), PATTERNS, 1, COMPONENTS)
-        patterns = per_tile(self.patterns(features), PATTERNS, SITES, 1)
-        added = per_tile(self.added(features), COMPONENTS, SITES).transpose(3, 4)
-        for index in range(PATTERNS):
-            added = added + patterns[:, :, :, index] * amounts[:, :, :, index]
-        stokes, level = per_tile(local, 1, COMPONENTS + 1).split(COMPONENTS, dim=4)
-        tiles = per_tile(base, SITES, COMPONENTS) + added * level + per_tile(self.shading(features), SITES, 1) * stokes
-        lines = tiles.reshape(count, rows, columns, TILE, TILE * COMPONENTS).transpose(2, 3)
-        stokes = lines.reshape(count, rows * TILE, columns * TILE, 3, 3)
-        return smoothed(stokes, gates + self.smoothing(shape)) if self.smoothing else stokes
-
-
-def packed_kernel(filters: Tensor) -> Tensor:
-    """(outputs, 12, 12) filters on the mosaic as a 3 x 3 convolution on the packed grid."""
-    return functional.pixel_unshuffle(filters[:, None], TILE)
-
-
-class Guide(nn.Module):
-    """What motion is read from: luma at half size, and mean S1 and S2 at a quarter. Has no weights."""
-
-    kernel: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        grey = torch.tensor(site_filters("color")).unflatten(2, (3, 3)).mean(dim=2) / 2
-        luma = grey[:, :, 0].unflatten(0, (2, 2)).unflatten(2, (2, 2)).mean(dim=(1, 3)).flatten(0, 1)
-        filters = torch.cat([luma, grey[:, :, 1:].mean(dim=(0, 1))])
-        self.register_buffer("kernel", packed_kernel(filters))
-
-    def forward(self, packed: Tensor) -> tuple[Tensor, Tensor]:
-        guide = functional.conv2d(extend(packed), self.kernel)
-        # The root makes shot noise equal at all levels.
-        return functional.pixel_shuffle((guide[:, :4].relu() + 1e-3).sqrt(), 2), guide[:, 4:]
+def _planar(filters: np.ndarray) -> Tensor:
+    """Filters whose first axis is (colour, component), with that axis as (component, colour)."""
+    return torch.tensor(filters, dtype=torch.float32).unflatten(0, (-1, 3)).transpose(0, 1).flatten(0, 1)
 
 
 class Encoder(nn.Module):
-    base_kernel: Tensor
-    exact_kernel: Tensor
+    """Demosaicks for one sensor."""
 
-    def __init__(self, widths: Live) -> None:
+    base_kernel: Tensor
+    cell_kernel: Tensor
+    local_kernel: Tensor
+    noise_kernel: Tensor
+
+    def __init__(self, sizes: Live, sensor: Sensor) -> None:
         super().__init__()
-        width = widths.encoder
-        base = packed_kernel(torch.tensor(site_filters("color")).flatten(0, 2))
-        self.register_buffer("base_kernel", base)  # saved, so that a trained model outlives a change of the filters
-        exact = torch.tensor(stokes_from_sites("color"), dtype=torch.float32)[..., None, None]
-        self.register_buffer("exact_kernel", exact, persistent=False)
-        self.detail = ZeroSumConv(SITES, width)
-        self.relative_detail = silent(ZeroSumConv(SITES, width))
-        self.trunk = EncoderTrunk(widths)
-        self.head = Head(width, smoothing=widths.smoothing)
+        self.colors, self._sizes = color_count(sensor), sizes
+        # Saved, so that a trained model outlives a change of `linear`'s filters.
+        base = site_filters(sensor).reshape(SITES, -1, WINDOW, WINDOW).mean(axis=0)
+        self.register_buffer("base_kernel", packed_kernel(_planar(base)))
+        # I0 + I90 - I45 - I135 is zero for any uniform light, so in smooth areas it measures the noise.
+        noise = np.where(ANGLE_INDEX % 2, -0.25, 0.25).reshape(1, SITES, 1, 1)
+        for name, kernel in (
+            ("cell_kernel", packed_kernel(_planar(cell_filters(sensor)))),
+            ("local_kernel", _planar(stokes_from_sites(sensor))[..., None, None]),
+            ("noise_kernel", torch.tensor(noise, dtype=torch.float32)),
+        ):
+            self.register_buffer(name, kernel, persistent=False)
+        self.trunk = UNet(sizes, self.colors)
 
     @property
     def levels(self) -> list[tuple[nn.Module, int]]:
         """The three levels whose features PolarAPP aligns with a task's, and their widths."""
-        return [(block, block.first.in_channels) for block in (self.trunk.late, self.trunk.early, self.trunk.coarse)]
+        trunk, sizes = self.trunk, self._sizes
+        return [(trunk.late, sizes.encoder), (trunk.early, sizes.encoder), (trunk.coarse, sizes.coarse)]
 
-    def parts(self, packed: Tensor) -> tuple[Tensor, ...]:
-        """The head's inputs."""
+    def encode(self, packed: Tensor) -> Encoding:
+        """Takes (N, 16, H / 4, W / 4) packed mosaics, with H and W multiples of 8."""
         packed = packed.contiguous(memory_format=torch.channels_last)
         sites = blur(packed)
         level = sites.mean(dim=1, keepdim=True).relu() + DARKEST_LEVEL
-        contrast = blur((packed - sites).square().mean(dim=1, keepdim=True) / level.square())
-        state = torch.cat([sites / level - 1, level.log() / 2 + 1, (contrast + 1e-5).log() / 4 + 1.5], dim=1)
-        # In the logarithm, shading looks alike at every site, whatever the colour and polarization.
-        relative_detail = self.relative_detail(4 * (packed.relu() + 2 * DARKEST_LEVEL).log())
-        learned = self.trunk(self.detail(packed) * (4 / level), relative_detail, state)
-        local = torch.cat([functional.conv2d(sites, self.exact_kernel), level], dim=1) / 16
-        return local, functional.conv2d(extend(packed), self.base_kernel), *learned
+        local, high_pass = functional.conv2d(sites, self.local_kernel), packed - sites
+        detail = high_pass / level
+        # Beside its own site's mean, shading looks alike at every site, whatever the colour and polarization.
+        relative = high_pass / (sites.relu() + 0.1 * level)
+        contrast = detail.square().mean(dim=1, keepdim=True)
+        noise = functional.conv2d(detail, self.noise_kernel).square()
+        spreads = blur(torch.cat([contrast, noise], dim=1), passes=2) + FAINTEST_CONTRAST**2 / 4
+        conditions = torch.cat([local / (2 * level), level.log() / 2 + 1, spreads.log() / 4 + 1.75], dim=1)
+        conditions = functional.pad(conditions, (0, 0, 0, 0, 0, CONDITION_INPUTS - 3 * self.colors - 3))
+        inputs = DETAIL_GAIN * torch.cat([detail, relative], dim=1), conditions
+        correction, gates, details = self.trunk(
+            *(each.contiguous(memory_format=torch.channels_last) for each in inputs)
+        )
+
+        padded = extend(packed)
+        added, shading = correction.split([3 * self.colors, 1], dim=1)
+        estimate = functional.conv2d(padded, self.base_kernel) + 0.05 * (added * level + shading * local)
+        return Encoding(estimate, gates, functional.conv2d(padded, self.cell_kernel, stride=2), details)
+
+    def demosaic(self, packed: Tensor, *, constrained: bool = True) -> Tensor:
+        """Planar Stokes values at the sensor's size."""
+        estimate, gates, means, detail = (each.contiguous() for each in self.encode(packed))
+        tiles = smooth(estimate, gates)
+        tiles = constrain_means(tiles, means) if constrained else tiles
+        return expand_full(expand_half(tiles, detail), detail)
 
     def forward(self, packed: Tensor) -> Tensor:
-        """(N, 16, H / 4, W / 4) packed mosaics, with H and W multiples of 8, to (N, H, W, 3, 3)."""
-        stokes: Tensor = self.head(*self.parts(packed))
-        return stokes
+        """(N, 16, H / 4, W / 4) packed mosaics to (N, H, W, colour, 3) Stokes values."""
+        return to_interleaved(self.demosaic(packed))

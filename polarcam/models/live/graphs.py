@@ -1,102 +1,104 @@
-"""The network cut into the graphs that back ends run."""
+"""The network cut into the graphs that runtimes run."""
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
+from polarcam.engines.definition import Example
 from polarcam.models.graph import Graph
-from polarcam.models.layers import blur, constant, halve
-from polarcam.models.linear.filters import WINDOW
+from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS
+from polarcam.models.live.encoder import Encoder
+from polarcam.models.live.expansion import expand_full, expand_half, to_interleaved, to_planar
 from polarcam.models.live.network import LiveNetwork
-from polarcam.models.live.rendering import render
-from polarcam.models.live.upsampler import magnify
-from polarcam.models.steering import TILE_SUMS, VELOCITY, at_rest, held_where_still
+from polarcam.models.live.smoothing import GATES, constrain_means, smooth
+from polarcam.models.motion import refinement
+from polarcam.models.upsampling.graphs import UPSAMPLER_OUTPUTS
 from polarcam.polarimetry.mosaic import TILE
 
-
-class Unpack(Graph[LiveNetwork]):
-    """Takes the sensor's bytes, so that no more than those travel to a GPU."""
-
-    outputs = ("mosaic",)
-
-    def forward(self, octets: Tensor, worth: Tensor, black: Tensor) -> tuple[Tensor, ...]:
-        return ((octets.float() * worth).sum(dim=4) - black,)
+ROWS, COLUMNS = 16, 18  # of tiles, in the examples
+DETAIL = Example((1, ROWS, COLUMNS, 9 * PATTERNS + FINE_CHANNELS), (1, 2, 3))
 
 
-class Encode(Graph[LiveNetwork]):
+class Encode(Graph[Encoder]):
+    """A colour mosaic to the fields of an `Encoding`. `detail` has its channels last."""
+
+    inputs = {"mosaic": Example((1, 1, TILE * ROWS, TILE * COLUMNS), (2, 3))}  # noqa: RUF012
+    outputs = ("estimate", "gates", "means", "detail")
+    part = "encoder"
+
     def __init__(self, network: LiveNetwork) -> None:
-        super().__init__(network)
-        self.outputs = "stokes", "luma", "polarization", "sums", "base_filters", "head", "head_biases", "local"
-        self.outputs += ("features", "gates") if network.encoder.head.smoothing else ("features",)
+        super().__init__(getattr(network, self.part))
 
     def forward(self, mosaic: Tensor) -> tuple[Tensor, ...]:
-        packed, head = functional.pixel_unshuffle(mosaic, TILE), self.network.encoder.head
-        local, base, *learned = self.network.encoder.parts(packed)
-        weights = torch.cat([layer.weight for layer in head.children() if isinstance(layer, nn.Conv2d)])
-        filters = functional.pixel_shuffle(self.network.encoder.base_kernel, TILE).reshape(
-            TILE, TILE, -1, WINDOW, WINDOW
-        )
-        sums = functional.conv2d(packed, constant(TILE_SUMS[..., None, None], packed))
-        assert head.amounts.bias is not None
-        parts = weights.flatten(1), head.amounts.bias.clone(), *(each.permute(0, 2, 3, 1) for each in (local, *learned))
-        return head(local, base, *learned), *self.network.guide(packed), sums, filters, *parts
+        *planes, detail = self.network.encode(functional.pixel_unshuffle(mosaic, TILE))
+        return *planes, detail.permute(0, 2, 3, 1)
 
 
-class Motion(Graph[LiveNetwork]):
-    outputs = ("flow",)
+class EncodeMono(Encode):
+    """The same for the mono sensor."""
 
-    def forward(self, first_luma: Tensor, second_luma: Tensor) -> tuple[Tensor, ...]:
-        return (self.network.motion(first_luma, second_luma)[-1][1],)
-
-
-class Decode(Graph[LiveNetwork]):
-    outputs = ("steering", "velocity")
-
-    def forward(
-        self,
-        first_luma: Tensor,
-        first_polarization: Tensor,
-        first_sums: Tensor,
-        second_luma: Tensor,
-        second_polarization: Tensor,
-        second_sums: Tensor,
-        flow: Tensor,
-        time: Tensor,
-    ) -> tuple[Tensor, ...]:
-        polarizations = first_polarization, second_polarization
-        steering, _ = self.network.decoder((first_luma, second_luma), polarizations, flow, time)
-        first, second = constant(at_rest(paths=2), time)
-        powers = blur(halve((second_sums - first_sums).square()), passes=2).permute(0, 2, 3, 1)
-        steering = held_where_still(steering, torch.where(time[0, 0] > 0.5, second, first), powers)
-        return steering, steering[..., 0, VELOCITY]
+    part = "mono_encoder"
 
 
-class Render(Graph[LiveNetwork]):
+class Smooth(Graph[LiveNetwork]):
+    """An encoding to Stokes values at scale 0.25, with true area means."""
+
+    inputs = {  # noqa: RUF012
+        "estimate": Example((1, 9, ROWS, COLUMNS), (2, 3)),
+        "gates": Example((1, GATES, ROWS, COLUMNS), (2, 3)),
+        "means": Example((1, 9, ROWS // 2, COLUMNS // 2), (2, 3)),
+    }
     outputs = ("stokes",)
 
-    def forward(
-        self, first_stokes: Tensor, second_stokes: Tensor, steering: Tensor, time: Tensor
-    ) -> tuple[Tensor, ...]:
-        return (render((first_stokes, second_stokes), steering, time),)
+    def forward(self, estimate: Tensor, gates: Tensor, means: Tensor) -> tuple[Tensor, ...]:
+        return (to_interleaved(constrain_means(smooth(estimate, gates), means)),)
 
 
-class Shrink(Graph[LiveNetwork]):
-    """Area means, so that no more than the window can show travels back from a GPU."""
+class SmoothMono(Smooth):
+    """The same for the mono sensor."""
 
-    outputs = ("resized",)
+    inputs = Smooth.inputs | {
+        "estimate": Example((1, 3, ROWS, COLUMNS), (2, 3)),
+        "means": Example((1, 3, ROWS // 2, COLUMNS // 2), (2, 3)),
+    }
 
-    def forward(
-        self, stokes: Tensor, x_taps: Tensor, x_shares: Tensor, y_taps: Tensor, y_shares: Tensor
-    ) -> tuple[Tensor, ...]:
-        stokes = (stokes[:, y_taps.long()] * y_shares[..., None, None, None]).sum(dim=2)
-        return ((stokes[:, :, x_taps.long()] * x_shares[..., None, None]).sum(dim=3),)
+
+class ExpandHalf(Graph[LiveNetwork]):
+    """Stokes values at scale 0.25 to those at 0.5, for either sensor."""
+
+    inputs = {"coarse": Example((1, ROWS, COLUMNS, 3, 3), (1, 2, 3)), "detail": DETAIL}  # noqa: RUF012
+    outputs = ("stokes",)
+
+    def forward(self, coarse: Tensor, detail: Tensor) -> tuple[Tensor, ...]:
+        return (to_interleaved(expand_half(to_planar(coarse), detail.permute(0, 3, 1, 2))),)
+
+
+class ExpandFull(Graph[LiveNetwork]):
+    """Stokes values at scale 0.5 to those at 1, for either sensor."""
+
+    inputs = {"coarse": Example((1, 2 * ROWS, 2 * COLUMNS, 3, 3), (1, 2, 3)), "detail": DETAIL}  # noqa: RUF012
+    outputs = ("stokes",)
+
+    def forward(self, coarse: Tensor, detail: Tensor) -> tuple[Tensor, ...]:
+        return (to_interleaved(expand_full(to_planar(coarse), detail.permute(0, 3, 1, 2))),)
+
+
+class Motion(refinement.Motion):
+    """Refines the optical flow between two frames, and shares each block between them."""
+
+    def __init__(self, network: LiveNetwork) -> None:
+        super().__init__(network.motion)
 
 
 class Upsample(Graph[LiveNetwork]):
-    """The spatial half of decoding. Captured frames need only this half, and scale 1 only the other."""
+    """The shading that cubic interpolation misses above scale 1, for either sensor."""
 
-    outputs = ("resized", "shading", "x_weights", "y_weights")
+    inputs = {  # noqa: RUF012
+        "stokes": Example((1, 2 * ROWS, 40, 3, 3), (1, 2, 3)),
+        "x": Example((60,), (0,)),
+        "y": Example((44,), (0,)),
+        "pixel_size": Example((1,)),
+    }
+    outputs = UPSAMPLER_OUTPUTS
 
     def forward(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> tuple[Tensor, ...]:
-        parts = self.network.upsampler(stokes, x, y, pixel_size)
-        return magnify(stokes, x, y, *parts), *parts
+        return self.network.upsampler(stokes, x, y, pixel_size)

@@ -3,17 +3,14 @@
 from torch import nn
 
 from polarcam.models.architectures import Live
-from polarcam.models.live.decoder import Decoder
-from polarcam.models.live.encoder import Encoder, Guide
-from polarcam.models.live.motion import Motion
+from polarcam.models.live.encoder import Encoder
 from polarcam.models.live.upsampler import Upsampler
+from polarcam.models.motion.refinement import MotionRefinement
 
 
 class LiveNetwork(nn.Module):
-    def __init__(self, widths: Live) -> None:
+    def __init__(self, sizes: Live) -> None:
         super().__init__()
-        self.guide = Guide()
-        self.encoder = Encoder(widths)
-        self.motion = Motion(widths.motion)
-        self.decoder = Decoder(widths)
-        self.upsampler = Upsampler(widths.upsampler)
+        self.encoder, self.mono_encoder = Encoder(sizes, "color"), Encoder(sizes, "mono")
+        self.motion = MotionRefinement(sizes.motion)
+        self.upsampler = Upsampler(sizes.upsampler)

@@ -1,50 +1,70 @@
-"""Smooths an estimate where its features say so, from coarse to fine.
+"""The two steps after the encoder, on planar Stokes values with one pixel for each tile. Neither has weights."""
 
-The head alone would have to cancel the noise of the linear estimate by adding its opposite. Here one gate removes it.
-"""
-
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from polarcam.core.smoothing import DARKEST_S0, FAINTEST_DOLP, GATES
 from polarcam.models.layers import blur, enlarge, halve
-from polarcam.polarimetry.mosaic import TILE
+from polarcam.models.live.constants import DARKEST_S0
+from polarcam.polarimetry.mosaic import TILE, Sensor, stokes_from_sites
+from polarcam.polarimetry.stokes import Floats
+
+LEVEL_GATES = 5  # S0's own and common, the polarization's own and common, and how much DoLP to keep
+GATES = 2 * LEVEL_GATES
+FAINTEST_DOLP = 0.005
+MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.
 
 
 def _ratios(planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    s0, s1, s2 = planes.unflatten(1, (3, 3)).unbind(2)
+    s0, s1, s2 = planes.chunk(3, dim=1)
     light = s0.relu() + DARKEST_S0
     return light, s1 / light, s2 / light
 
 
-def _of_all_colors(values: Tensor) -> Tensor:
+def _sum_colors(values: Tensor) -> Tensor:
     return values.sum(dim=1, keepdim=True)
 
 
-def _drawn_towards(planes: Tensor, target: Tensor, gates: Tensor) -> Tensor:
-    """Moves S0 and (S1, S2) / S0, each by its own colour's distance to the target and by that of all colours."""
+def _blend(planes: Tensor, target: Tensor, gates: Tensor) -> Tensor:
+    """Moves S0 and (S1, S2) / S0 towards the target, each by its own colour's distance and by that of all colours."""
     own_light, common_light, own, common, kept = gates.split(1, dim=1)
     (light, *ratios), (target_light, *target_ratios) = _ratios(planes), _ratios(target)
-    share, brighter = light / _of_all_colors(light), target_light - light
-    change = own_light * brighter + common_light * share * _of_all_colors(brighter)
+    share, brighter = light / _sum_colors(light), target_light - light
+    change = own_light * brighter + common_light * share * _sum_colors(brighter)
     x, y = (
-        ratio + own * (goal - ratio) + common * _of_all_colors(share * (goal - ratio))
+        ratio + own * (goal - ratio) + common * _sum_colors(share * (goal - ratio))
         for ratio, goal in zip(ratios, target_ratios, strict=True)
     )
     # A mean of unlike angles is short, so the angle may be smoothed more than the degree.
     shortened = ((ratios[0] ** 2 + ratios[1] ** 2 + FAINTEST_DOLP**2) / (x * x + y * y + FAINTEST_DOLP**2)).sqrt()
     length = (light + change) * (1 + kept.sigmoid() * (shortened - 1))
-    return torch.stack([planes[:, 0::3] + change, length * x, length * y], dim=2).flatten(1, 2)
+    return torch.cat([planes.chunk(3, dim=1)[0] + change, length * x, length * y], dim=1)
 
 
-def smoothed(stokes: Tensor, gates: Tensor) -> Tensor:
-    """(N, H, W, 3, 3) Stokes values, by each tile's gates. Uniform light stays as it is, whatever the gates."""
-    full = stokes.flatten(3).permute(0, 3, 1, 2)
-    half = halve(full)
-    quarter = blur(halve(half))
-    result = blur(halve(quarter))
-    for level, planes in reversed(list(enumerate((full, half, quarter)))):
-        spread = functional.interpolate(gates[:, level * GATES : (level + 1) * GATES], scale_factor=TILE >> level)
-        result = _drawn_towards(planes, enlarge(result, 2), spread)
-    return result.permute(0, 2, 3, 1).reshape(stokes.shape)
+def smooth(estimate: Tensor, gates: Tensor) -> Tensor:
+    """Draws the estimate towards two blurred copies, as far as the gates say. Uniform light stays as it is.
+
+    A correction would have to cancel noise and aliasing by adding their opposite. Here one gate removes them.
+    """
+    cells = blur(halve(estimate))
+    cells = _blend(cells, blur(cells, passes=2), halve(gates[:, LEVEL_GATES:]))
+    return _blend(estimate, enlarge(cells, 2), gates[:, :LEVEL_GATES])
+
+
+def cell_filters(sensor: Sensor) -> Floats:
+    """(colours * 3, 16, 16): a cell's mean Stokes values when each site is interpolated bilinearly on its own."""
+    period, taps = TILE if sensor == "color" else 2, np.arange(4 * TILE)
+    tent = np.maximum(1 - np.abs(taps[TILE:-TILE, None] - taps) / period, 0).mean(axis=0) * TILE / period
+    return np.tile(stokes_from_sites(sensor).reshape(-1, TILE, TILE), (1, 4, 4)) * np.outer(tent, tent)
+
+
+def constrain_means(tiles: Tensor, means: Tensor) -> Tensor:
+    """Makes each colour's area means those of the raw sites, whatever the network did.
+
+    The difference is shared out in proportion to S0, so a bright area's does not spill into a dark one.
+    """
+    cells = halve(tiles)
+    light = blur(cells.chunk(3, dim=1)[0].relu() + DARKEST_S0, passes=2)
+    error = blur(means - cells, passes=2) / light.repeat(1, 3, 1, 1)
+    excess = error - error.clamp(-MEAN_TOLERANCE, MEAN_TOLERANCE)
+    return tiles + enlarge(excess, 2) * (tiles.chunk(3, dim=1)[0].relu() + DARKEST_S0).repeat(1, 3, 1, 1)

@@ -1,5 +1,6 @@
-"""The decode graph, in space: Stokes values at any coordinates finer than the sensor's."""
+"""Continuous upsampling: Stokes values at any coordinates finer than the sensor's."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -43,15 +44,10 @@ class Upsampler(nn.Module):
 
     def forward(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Shading as (N, H / 4, W / 4, 8 * 8), and the four weights that read it at each x and each y."""
-        colors = int(stokes.shape[3])
         # One product takes the mean S0 of a tile's row, which reads the large input just once.
-        count, height, width = stokes.shape[:3]
-        picks = [
-            [float(part == 0 and site == row) / colors for site in range(TILE)]
-            for row in range(TILE)
-            for part in [0, 1, 2] * colors
-        ]
-        s0 = stokes.reshape(count, height // TILE, TILE, width // TILE, len(picks)) @ constant(picks, stokes)
+        count, height, width, colors = stokes.shape[:4]
+        picks = constant(np.eye(TILE)[:, None, None] * np.eye(3)[:, :1], stokes).repeat(1, colors, 1, 1) / colors
+        s0 = stokes.reshape(count, height // TILE, TILE, width // TILE, -1) @ picks.reshape(-1, TILE)
         luma = (s0.transpose(2, 3).flatten(3).permute(0, 3, 1, 2).relu() + 0.04).log()
         shading = (self.trunk(self.detail(luma)) / 2).tanh() / 2
         return shading.permute(0, 2, 3, 1), self._kernel(x, pixel_size), self._kernel(y, pixel_size)

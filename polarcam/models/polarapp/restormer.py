@@ -7,9 +7,8 @@ from torch.nn import functional
 from polarcam.engines.definition import Example
 from polarcam.models.architectures import Restormer
 from polarcam.models.graph import Graph
-from polarcam.models.layers import conv, extend, silent
+from polarcam.models.layers import conv, extend, packed_kernel, silent
 from polarcam.models.linear.filters import site_filters
-from polarcam.models.live.encoder import packed_kernel
 from polarcam.models.polarvsr.decoder import CONTRASTS, detail_and_contrast, per_plane
 from polarcam.models.polarvsr.initialization import PLANES, half_size_planes, to_stokes
 from polarcam.polarimetry.mosaic import TILE

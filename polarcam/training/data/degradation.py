@@ -21,7 +21,7 @@ def proxy_truth(raw: RawFrame, *, aligned: bool = True) -> Floats:
         return linear_stokes(raw, 1 / TILE)[:rows, :columns]
     tiles = normalized(raw.mosaic[: TILE * rows, : TILE * columns], raw.layout).reshape(rows, TILE, columns, TILE)
     sites = tiles.swapaxes(1, 2).reshape(rows, columns, -1)
-    return (sites @ stokes_from_sites("color").T.astype(np.float32)).reshape(rows, columns, 3, 3)
+    return (sites @ stokes_from_sites(raw.layout.sensor).T.astype(np.float32)).reshape(rows, columns, -1, 3)
 
 
 def shrunk(stokes: Floats, side: tuple[int, int], method: str) -> Floats:

@@ -32,6 +32,11 @@ class Shot:
 
 
 class Footage(Protocol):
+    colors: int
+    """3, or 1 for the mono sensor."""
+    is_exact: bool
+    """Whether its scenes are free of noise, so that `sensed` adds the sensor's."""
+
     def still(self, side: int, random: np.random.Generator) -> Floats: ...
 
     def shot(self, side: int, random: np.random.Generator) -> Shot: ...
@@ -42,7 +47,7 @@ class Footage(Protocol):
     def target(self, scene: Floats) -> Floats:
         """What a network should make of a scene."""
 
-    def sensed(self, scenes: Floats, random: np.random.Generator) -> Floats:
+    def sensed(self, scenes: Floats, random: np.random.Generator, gain_db: float | None = None) -> Floats:
         """The (..., H, W) mosaics, with noise."""
 
 
@@ -52,6 +57,7 @@ def pick(sources: Sequence[Footage], random: np.random.Generator) -> Footage:
 
 class ProceduralFootage:
     target, sensed = staticmethod(clipped), staticmethod(capture)
+    colors, is_exact = 3, True
 
     def __init__(self, bank: Floats) -> None:
         self._bank = bank

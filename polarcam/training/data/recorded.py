@@ -13,7 +13,7 @@ from polarcam.capture.files.bare import BareClip
 from polarcam.core.errors import DamagedFrameError, InputError
 from polarcam.polarimetry import mosaic, stokes
 from polarcam.polarimetry.frames import RawFrame, normalized
-from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.mosaic import TILE, color_count
 from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.augmentation import Symmetry, cropped_stokes, random_window
 from polarcam.training.data.degradation import proxy_truth
@@ -49,11 +49,12 @@ def is_one_shot(raws: Sequence[RawFrame], likeness: float = LEAST_LIKENESS) -> b
 class RecordedFootage:
     """One scene. A mosaic gives proxy truth of a quarter its size, and a four-angle set is truth as it is."""
 
+    is_exact = False
+
     def __init__(self, clip: Clip, indices: range, denoiser: str, *, aligned: bool) -> None:
         self.clip, self.indices, self._denoiser, self._aligned = clip, indices, denoiser, aligned
         self._sets, first = angle_sets(clip), clip.first_readable()
-        if first.layout.sensor != "color":
-            raise InputError(f"{clip.path} is from the mono sensor. The networks are for the colour sensor.")
+        self.colors = color_count(first.layout.sensor)
         if min(first.mosaic.shape) < (least := SMALLEST_SIDE * (1 if self._sets else TILE) + TILE):
             raise InputError(f"{clip.path} is too small to learn from. It needs {least} x {least} pixels.")
 
@@ -61,7 +62,8 @@ class RecordedFootage:
         """Not yet denoised."""
         if not self._sets:
             return proxy_truth(on_whole_tiles(raw), aligned=self._aligned)
-        return stokes.from_angles(normalized(np.moveaxis(self._sets.planes(raw.frame_id), 0, -1), raw.layout))
+        planes = self._sets.planes(raw.frame_id)[..., : self.colors]
+        return stokes.from_angles(normalized(np.moveaxis(planes, 0, -1), raw.layout))
 
     def raws(self, offsets: Sequence[int], random: np.random.Generator) -> list[RawFrame]:
         """Frames at these offsets from a random one. Damaged frames are passed over."""
@@ -99,6 +101,6 @@ class RecordedFootage:
     def target(self, scene: Floats) -> Floats:
         return scene if self._sets else denoised(scene, self._denoiser)
 
-    def sensed(self, scenes: Floats, random: np.random.Generator) -> Floats:
+    def sensed(self, scenes: Floats, random: np.random.Generator, gain_db: float | None = None) -> Floats:
         """They hold the camera's own noise already."""
         return mosaic.sample(scenes)

@@ -1,9 +1,14 @@
 """Procedural still scenes with exact Stokes values: occluding shapes of physical materials."""
 
+from functools import reduce
+from pathlib import Path
+from zlib import crc32
+
 import cv2
 import numpy as np
 from tqdm import trange
 
+from polarcam.core.whole_files import whole_or_absent
 from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.textures import Shape, Textures, log_uniform
 
@@ -161,4 +166,16 @@ def scene_bank(count: int, photos: list[Floats], seed: int) -> Floats:
     bank = np.empty((count, SCENE_SIDE, SCENE_SIDE, 3, 3), np.float16)
     for index in trange(count, desc="Painting scenes", unit="scene", disable=None):
         bank[index] = painter.paint()
+    return bank
+
+
+def cached_scene_bank(count: int, photos: list[Floats], seed: int, folder: Path) -> Floats:
+    """`scene_bank`, kept in a folder, so that a resumed run need not paint for minutes."""
+    path = folder / f"{count}-{seed}-{reduce(lambda crc, photo: crc32(photo.tobytes(), crc), photos, 0):08x}.npy"
+    if path.exists():
+        return np.load(path)
+    bank = scene_bank(count, photos, seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    with whole_or_absent(path) as partial, partial.open("wb") as file:
+        np.save(file, bank)
     return bank

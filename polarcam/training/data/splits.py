@@ -19,7 +19,7 @@ from polarcam.training.config import PROCEDURAL, Config, DataSettings, checked
 from polarcam.training.data.footage import Footage, ProceduralFootage
 from polarcam.training.data.labelled import LabelledFolder, LabelledScenes, find_labelled_sets
 from polarcam.training.data.recorded import RecordedFootage, angle_sets, is_one_shot
-from polarcam.training.data.scenes import scene_bank
+from polarcam.training.data.scenes import cached_scene_bank, scene_bank
 from polarcam.training.data.shading import surface_bank
 from polarcam.training.data.task_scenes import Panes, Shapes
 from polarcam.training.data.textures import load_photos
@@ -96,13 +96,24 @@ def _with_procedural(
     return train, validation
 
 
-def footage_splits(config: Config) -> tuple[list[Footage], list[Footage]]:
+def check_color(sources: Sequence[Footage]) -> None:
+    """Refuses mono data, for the networks that cannot learn from them."""
+    for source in sources:
+        if isinstance(source, RecordedFootage) and source.colors == 1:
+            raise InputError(f"{source.clip.path} is from the mono sensor. Of the networks, only live takes such data.")
+
+
+def footage_splits(config: Config, cache: Path) -> tuple[list[Footage], list[Footage]]:
     own, photos = recorded_splits(config.data), load_photos(config.data.textures)
 
     def make(count: int, seed: int) -> Footage:
-        return ProceduralFootage(scene_bank(count, photos, seed))
+        return ProceduralFootage(cached_scene_bank(count, photos, seed, cache))
 
-    return _with_procedural(config, own, make)
+    splits: tuple[list[Footage], list[Footage]] = _with_procedural(config, own, make)
+    train, validation = splits
+    if max(each.colors for each in validation) < max(each.colors for each in train):  # only mono scenes were held out
+        validation.append(make(min(VALIDATION_SCENES, config.data.scenes), VALIDATION_SEED))
+    return train, validation
 
 
 def labelled_splits(config: Config, network: TaskUnet) -> tuple[list[LabelledScenes], list[LabelledScenes]]:

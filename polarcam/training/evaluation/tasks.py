@@ -19,7 +19,7 @@ from polarcam.training.config import PROCEDURAL, DataSettings, checked
 from polarcam.training.data.labelled import Labelled, LabelledFolder, find_labelled_sets
 from polarcam.training.data.scenes import scene_bank
 from polarcam.training.data.shading import surface_bank
-from polarcam.training.data.splits import recorded_scenes
+from polarcam.training.data.splits import check_color, recorded_scenes
 from polarcam.training.data.task_scenes import INCIDENCE_DEG, Panes, Shapes, through_pane
 from polarcam.training.data.textures import load_photos, log_uniform
 from polarcam.training.evaluation.baselines import best_scaled, physical_normals
@@ -47,6 +47,7 @@ def _procedural(task: str, data: DataSettings) -> Iterator[Case]:
 def _through_glass(name: str, data: DataSettings) -> Iterator[Case]:
     """Each scene alone, and behind panes that reflect the scenes after it."""
     footage, random = recorded_scenes(name, data), np.random.default_rng(TEST_SEED)
+    check_color(footage)
     scenes = [each.truth(each.clip[each.indices[0]]) for each in footage]
     for each in footage:
         each.clip.close()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -86,10 +86,11 @@ def _scored(
 ) -> Iterator[tuple[int, Scores]]:
     """Each frame's scores with its factor in time, which is 1 for a captured frame."""
     size = len(shot.frames[0]) // scale, shot.frames[0].shape[1] // scale
-    engine = subject.engine()
+    layout = replace(NORMALIZED, sensor="color" if shot.frames[0].shape[2] == 3 else "mono")
+    engine = subject.engine(layout.sensor)
 
     def encoded(index: int) -> Any:
-        return engine.encode(RawFrame(shot.sensed(shrunk(shot.frames[index], size, downsampling)), NORMALIZED))
+        return engine.encode(RawFrame(shot.sensed(shrunk(shot.frames[index], size, downsampling)), layout))
 
     first = encoded(0)
     yield 1, polarization_scores(engine.still(first, scale), shot.targets[0])

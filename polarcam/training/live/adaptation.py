@@ -10,15 +10,16 @@ import torch
 from polarcam.core.errors import InputError
 from polarcam.models.export import write_model
 from polarcam.models.files import ModelFiles, copy_tasks
-from polarcam.models.steering import TILE_SUMS
+from polarcam.models.motion.rules import TILE_SUMS
 from polarcam.polarimetry.frames import normalized
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import Floats
 from polarcam.training.config import PROCEDURAL, Config
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
 from polarcam.training.data.recorded import RecordedFootage, on_whole_tiles
-from polarcam.training.data.splits import recorded_splits
-from polarcam.training.live.stages import live_network, packed
+from polarcam.training.data.splits import check_color, recorded_splits
+from polarcam.training.live.stages import live_network
+from polarcam.training.live.still import packed
 from polarcam.training.polarapp.equivariance import equivariance_loss, random_transforms, sensed
 
 DARKEST_LEVEL = 1e-3
@@ -45,8 +46,9 @@ class AdaptationCourse:
         self.network: torch.nn.Module = self._live
         self.stages = {"adapt": Stage(("encoder",), self._draw, self._judge)}
 
-    def data(self) -> tuple[list[RecordedFootage], list[RecordedFootage]]:
+    def data(self, cache: Path) -> tuple[list[RecordedFootage], list[RecordedFootage]]:
         train, validation = recorded_splits(self._config.data)
+        check_color([*train, *validation])
         return train, validation or train
 
     def _draw(self, scenes: Sequence[RecordedFootage], random: np.random.Generator) -> Arrays:

@@ -1,99 +1,65 @@
-"""Losses on Stokes values and on flow. None takes an angle, whose gradient explodes near zero."""
-
-from typing import NamedTuple
+"""Losses on planar (N, 3 * colours, H, W) Stokes values. None takes an angle, whose gradient explodes near zero."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.models.layers import blur, gradients, halve, pixel_centres
-from polarcam.models.live.rendering import block_weights
-from polarcam.models.steering import BLOCK_PX, CELL_PX, VELOCITY
-
 S0_FLOOR = 0.02  # added to what errors are divided by, or the darkest pixels would outweigh the rest
 ANGLELESS_DOLP = 0.003
+BORDER_PX = 2
+MEAN_BLOCK_PX = 8
+WEIGHTS = {"s0": 0.15, "polarization": 0.015, "dolp": 0.075, "aop": 0.2, "means": 0.01, "spots": 1.0}
 
 
-class Emphasis(NamedTuple):
-    s0: float
-    polarization: float
-    dolp: float
-    aop: float
+def _per_sample(values: Tensor) -> Tensor:
+    return values.mean(dim=(1, 2, 3))
 
 
-STILL = Emphasis(s0=1.6, polarization=0.3, dolp=1.3, aop=8)
-
-
-def _log_mean_square(error: Tensor, floor: float) -> Tensor:
+def _log_mean(squares: Tensor, floor: float) -> Tensor:
     """Per sample, like decibels, so that noisy crops do not drown clean ones."""
-    return (error.square().flatten(1).mean(dim=1) + floor**2).log().mean()
+    return (_per_sample(squares) + floor**2).log().mean()
 
 
-def _polarized(stokes: Tensor) -> Tensor:
-    return (stokes[..., 1:2].square() + stokes[..., 2:].square() + 1e-8).sqrt()
+def stokes_losses(estimate: Tensor, truth: Tensor, spots: tuple[Tensor, Tensor] | None = None) -> dict[str, Tensor]:
+    """The weighted terms of the demosaicking loss.
 
-
-def _direction(stokes: Tensor, s0: Tensor) -> Tensor:
-    """The doubled AoP as a unit vector, which shrinks where there is no angle to speak of."""
-    return stokes[..., 1:] / (_polarized(stokes).square() + (ANGLELESS_DOLP * s0).square()).sqrt()
-
-
-def stokes_loss(estimate: Tensor, truth: Tensor, emphasis: Emphasis) -> Tensor:
-    """For (N, ..., 3) Stokes values."""
-    error = estimate - truth
-    s0 = truth[..., :1].relu() + S0_FLOOR
-    level = s0.flatten(1).mean(dim=1).reshape(-1, *[1] * (s0.dim() - 1))
-    # To first order, the error of (S1, S2) / S0: it also asks that S0 be right where light is polarized.
-    polarization = (error[..., 1:] - truth[..., 1:] / s0 * error[..., :1]) / s0
-    brightness = error[..., :1] / (level * (s0 + level)).pow(0.25)
+    Args:
+        estimate: The network's result. Its border, where it has seen padding, is not judged.
+        truth: Of the same shape.
+        spots: If small spots of polarization were added: their (N, H, W) cover; and as (N, 3) their change of
+            S1 / S0 and of S2 / S0, and from 0 to 1 how far they stand above the noise.
+    """
+    inner = functional.pad(torch.ones_like(truth[0, 0, 2 * BORDER_PX :, 2 * BORDER_PX :]), (BORDER_PX,) * 4)
+    (t0, t1, t2), (d0, d1, d2) = truth.chunk(3, dim=1), ((estimate - truth) * inner).chunk(3, dim=1)
+    s0 = t0.relu() + S0_FLOOR
+    level, brighter = s0.mean(dim=(1, 2, 3), keepdim=True), d0 / s0
+    # To first order, the errors of (S1, S2) / S0: they also ask that S0 be right where light is polarized.
+    x, y = (d1 - t1 * brighter) / s0, (d2 - t2 * brighter) / s0
     # Where the angle is uncertain, the mean (S1, S2) is shorter than the likely DoLP. This term corrects that.
-    degree = (_polarized(estimate) - _polarized(truth) * (1 + error[..., :1] / s0)) / s0
-    chord = ((_direction(estimate, s0) - _direction(truth, s0)).square().sum(dim=-1) + 4e-4).sqrt()
-    return (
-        emphasis.s0 * _log_mean_square(brightness, 0.004)
-        + emphasis.polarization * _log_mean_square(polarization, 0.006)
-        + emphasis.dolp * _log_mean_square(degree, 0.006)
-        + emphasis.aop * (chord.flatten(1).mean(dim=1) + 0.05).log().mean()
-    ) / 20
+    e1, e2 = t1 + d1, t2 + d2
+    estimated, true = e1 * e1 + e2 * e2 + 1e-8, t1 * t1 + t2 * t2 + 1e-8
+    degree = (estimated.sqrt() - true.sqrt() * (1 + brighter)) / s0
+    # The distance between the doubled AoPs as unit vectors, which shrink where there is no angle to speak of.
+    own, other = ((power + (ANGLELESS_DOLP * s0).square()).rsqrt() for power in (estimated, true))
+    chord = ((e1 * own - t1 * other).square() + (e2 * own - t2 * other).square() + 4e-4).sqrt()
+    means = functional.avg_pool2d(torch.cat([x, y], dim=1), MEAN_BLOCK_PX)
+    terms = {
+        "s0": _log_mean(d0.square() / (level * (s0 + level)).sqrt(), 0.004),
+        "polarization": _log_mean((x * x + y * y) / 2, 0.006),
+        "dolp": _log_mean(degree.square(), 0.006),
+        "aop": (_per_sample(chord) + 0.05).log().mean(),
+        "means": _log_mean(means.square(), 0.001),
+    }
+    if spots:
+        # Erasing a faint spot costs almost no PSNR, so the share of its DoLP that is missed has a term of its own.
+        cover, (first, second, visible) = spots[0][:, None] * inner, spots[1][..., None, None, None].unbind(1)
+        missed = _per_sample(cover * s0 * (x * first + y * second))
+        missed = missed / (_per_sample(cover * cover * s0 * (first * first + second * second)) + 1e-9)
+        terms["spots"] = (visible.flatten() * (missed.square() + 0.04).sqrt()).mean()
+    return {name: WEIGHTS[name] * term for name, term in terms.items()}
 
 
 def shading_loss(estimate: Tensor, truth: Tensor) -> Tensor:
-    """S0 alone: a gain cannot mend polarization, whose error would only add noise to the gradient."""
-    level = truth[..., 0].mean(dim=(1, 2, 3), keepdim=True) + S0_FLOOR
-    return _log_mean_square((estimate - truth)[..., 0] / level.sqrt(), 0.004) / 20
-
-
-def _end_point_error(error_px: Tensor, cell_px: int) -> Tensor:
-    """Under a root, so that a cell on an edge takes one side's motion and occlusions do not outweigh precision."""
-    return (error_px.square().sum(dim=1) + (0.02 * cell_px) ** 2).pow(0.35)
-
-
-def with_importance(velocities: Tensor, s0: Tensor) -> Tensor:
-    """True (N, 2, H, W) velocities at half size, and a weight that grows with the texture that they carry."""
-    texture = blur(torch.hypot(*gradients(halve(s0))), passes=2) + 1e-4
-    weight = (texture / texture.mean(dim=(2, 3), keepdim=True)).clamp(max=4)
-    return torch.cat([velocities[..., ::BLOCK_PX, ::BLOCK_PX], 0.4 + 0.6 * weight], dim=1)
-
-
-def in_either_frame(velocities: Tensor, time: Tensor) -> Tensor:
-    """(N, H, W): whether a pixel with these true (N, 2, H, W) velocities lies within the first frame or the second."""
-    places, steps = pixel_centres(velocities), velocities * velocities.new_tensor([2, -2])[:, None, None]
-    before, after = (places + reach * steps / velocities.shape[3] for reach in (-time, 1 - time))
-    return torch.minimum(before.abs().amax(dim=1), after.abs().amax(dim=1)) < 1
-
-
-def flow_loss(estimate: Tensor, truth: Tensor, cell_px: int) -> Tensor:
-    """Of velocities in cells per frame, against the weighted truth at four points of each cell."""
-    points = truth[..., cell_px // 8 :: cell_px // 4, cell_px // 8 :: cell_px // 4]
-    spread = functional.interpolate(estimate, scale_factor=2)[..., : points.shape[2], : points.shape[3]]
-    return (_end_point_error(spread * cell_px - points[:, :2], cell_px) * points[:, 2]).mean()
-
-
-def path_loss(steering: Tensor, truth: Tensor) -> Tensor:
-    """The error of the paths, each as far as a block follows it."""
-    errors = []
-    for path in steering.permute(3, 0, 4, 1, 2):
-        spread = functional.interpolate(path[:, VELOCITY], scale_factor=CELL_PX // BLOCK_PX)
-        error = _end_point_error(spread - truth[:, :2], CELL_PX // 2) * truth[:, 2]
-        errors.append((block_weights(path).sum(dim=1) * error).mean())
-    return torch.stack(errors).sum()
+    """Of (N, 1, H, W) S0 alone: a gain cannot mend polarization, whose error would only add noise to the gradient."""
+    level = truth.mean(dim=(1, 2, 3), keepdim=True) + S0_FLOOR
+    return _log_mean((estimate - truth).square() / level, 0.004) / 20

@@ -81,7 +81,7 @@ class PolarAppCourse:
             "refine": Stage(("task",), partial(self._draw, "refine"), self._refine, ("warm_up", "joint")),
         }
 
-    def data(self) -> tuple[list[LabelledScenes], list[LabelledScenes]]:
+    def data(self, cache: Path) -> tuple[list[LabelledScenes], list[LabelledScenes]]:
         return labelled_splits(self._config, self._task)
 
     def _draw(self, stage: str, sources: list[LabelledScenes], random: np.random.Generator) -> Arrays:

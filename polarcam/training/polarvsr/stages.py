@@ -22,8 +22,8 @@ from polarcam.polarimetry.resampling import output_coordinates
 from polarcam.training.config import Config, checked
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
 from polarcam.training.data.footage import Footage
-from polarcam.training.data.splits import footage_splits
-from polarcam.training.live.losses import STILL, stokes_loss
+from polarcam.training.data.splits import check_color, footage_splits
+from polarcam.training.live.losses import stokes_losses
 from polarcam.training.polarvsr import losses
 from polarcam.training.polarvsr.samples import Sampler
 
@@ -60,8 +60,10 @@ class PolarVsrCourse:
             "enlarge": Stage(parts, partial(self._draw, "enlarge"), self._judge, needs=("demosaic",)),
         }
 
-    def data(self) -> tuple[list[Footage], list[Footage]]:
-        return footage_splits(self._config)
+    def data(self, cache: Path) -> tuple[list[Footage], list[Footage]]:
+        train, validation = footage_splits(self._config, cache)
+        check_color([*train, *validation])
+        return train, validation
 
     def _draw(self, stage: str, sources: list[Footage], random: np.random.Generator) -> Arrays:
         return self._sampler.batch(sources, self._config.stages[stage], random)
@@ -91,8 +93,8 @@ class PolarVsrCourse:
         elif weights.polarization:
             terms["polarization"] = weights.polarization * losses.unmasked_loss(estimate, truth)
         if weights.stokes:
-            ours = (each.unflatten(1, (3, 3)).movedim(2, -1) for each in (estimate, truth))
-            terms["stokes"] = weights.stokes * stokes_loss(next(ours), next(ours), STILL)
+            ours = (each.unflatten(1, (3, 3)).transpose(1, 2).flatten(1, 2) for each in (estimate, truth))
+            terms["stokes"] = weights.stokes * torch.stack([*stokes_losses(next(ours), next(ours)).values()]).sum()
         return Outcome(terms, stokes, batch["truth"])
 
     def save(self, folder: Path, training: dict[str, Any]) -> None:

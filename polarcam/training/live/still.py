@@ -1,0 +1,80 @@
+"""The stages `still` and `mono`, which train an encoder on single frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from polarcam.models.live.encoder import Encoder
+from polarcam.models.live.expansion import to_interleaved, to_planar
+from polarcam.polarimetry.mosaic import TILE
+from polarcam.polarimetry.sensor_noise import noise_sigma
+from polarcam.polarimetry.stokes import Floats
+from polarcam.training.config import Config
+from polarcam.training.course import Arrays, Batch, Outcome, Stage
+from polarcam.training.data.footage import Footage, pick
+from polarcam.training.data.samples import add_spots, random_gain_db, random_spots
+from polarcam.training.data.textures import log_uniform
+from polarcam.training.live.losses import stokes_losses
+
+SPOTTED_SHARE, FADED_SHARE = 0.3, 0.25  # of the samples, and of those with spots
+VISIBLE_FROM, VISIBLE_AT = 3, 6  # a spot's signal-to-noise ratio
+LEAST_RELATIVE_NOISE = 0.004
+
+
+def packed(mosaics: Tensor) -> Tensor:
+    """(N, H, W) mosaics as (N, 16, H / 4, W / 4), with a channel for each site of the tile."""
+    return functional.pixel_unshuffle(mosaics[:, None], TILE)
+
+
+def _add_random_spots(scene: Floats, gain_db: float, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Changes the scene in place. Returns the `cover` and the `spots` that the loss takes."""
+    mean = scene[::4, ::4].mean(axis=(0, 1))
+    if random.random() < FADED_SHARE:  # parts under inspection are often plain
+        kept = np.float32(log_uniform(random, 0.01, 0.5))
+        scene[:] = kept * scene + (1 - kept) * mean
+    spots, light = random_spots(len(scene), random), max(float(mean[:, 0].mean()) / 2, 1e-4)
+    add_spots(scene, spots.cover, spots.change)
+    noise = np.hypot(noise_sigma(np.array(light), gain_db) / light, LEAST_RELATIVE_NOISE)
+    ratio = np.hypot(*spots.change) * np.sqrt(spots.area_px / 2) / noise
+    return spots.cover, np.array([*spots.change, np.interp(ratio, [VISIBLE_FROM, VISIBLE_AT], [0, 1])], np.float32)
+
+
+def draw_still(source: Footage, side: int, colors: int, random: np.random.Generator) -> Arrays:
+    """One sample. A colour scene's green stands for the mono sensor's picture."""
+    scene, gain_db = source.still(side, random), random_gain_db(random)
+    scene = np.ascontiguousarray(scene if scene.shape[2] == colors else scene[:, :, 1:2])
+    cover, spots = np.zeros((side, side), np.float32), np.zeros(3, np.float32)
+    if source.is_exact and random.random() < SPOTTED_SHARE:
+        cover, spots = _add_random_spots(scene, gain_db, random)
+    mosaic = source.sensed(scene, random, gain_db)
+    return {"mosaic": mosaic, "truth": source.target(scene), "cover": cover, "spots": spots}
+
+
+def still_stage(name: str, part: str, encoder: Encoder, config: Config) -> Stage:
+    """The stage of this name, which trains the network's child `part`."""
+    settings = config.stages[name]
+
+    def draw(sources: Sequence[Footage], random: np.random.Generator) -> Arrays:
+        usable = [each for each in sources if each.colors >= encoder.colors]
+        samples = [
+            draw_still(pick(usable, random), settings.crop, encoder.colors, random) for _ in range(settings.batch)
+        ]
+        return {key: np.stack([sample[key] for sample in samples]) for key in samples[0]}
+
+    def losses(mosaics: Tensor, truth: Tensor, spots: tuple[Tensor, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
+        # Without the constraint, so that the network learns true means itself and leaves it little to do.
+        estimate = encoder.demosaic(packed(mosaics), constrained=False)
+        return stokes_losses(estimate, truth, spots), estimate.detach()
+
+    # The steps after the trunk have few channels, and would be slow if the compiler moved those last.
+    compute = torch.compile(losses, dynamic=False, options={"layout_optimization": False}, disable=not config.compile)
+
+    def judge(batch: Batch, _: int) -> Outcome:
+        truth = to_planar(batch["truth"]).contiguous()
+        terms, estimate = compute(batch["mosaic"], truth, (batch["cover"], batch["spots"]))
+        return Outcome(terms, to_interleaved(estimate), batch["truth"])
+
+    return Stage((part,), draw, judge)
