@@ -37,11 +37,11 @@ def take_pictures(window: MainWindow) -> None:
     window.menus.keep_rate.trigger()
     window.bar._folder = Path("recordings")
     until(lambda: window.shown and not window.shown.fallback_reason)
-    window.stage.put("R1", Ellipse(34, 56, 36, 36))
+    window.stage.put("R1", Ellipse(68, 112, 72, 72))
     until(lambda: window.measures.traces.count)
     run_for(9)
     save("guide-measure")
-    window.stage.put("R2", Rectangle(170, 230, 28, 16))
+    window.stage.put("R2", Rectangle(340, 460, 56, 32))
     window.set_theme("dark")
     window.resize(1366, 860)
     window.measures.traces.keep_only(set())
@@ -73,17 +73,17 @@ def take_pictures(window: MainWindow) -> None:
     picture.save(str(DOCS / "guide-export.png"))
     dialog.reject()
 
-    ball = Scene(256).movers(window.shown.timestamp_ns / 1e9)[-1]
+    ball = Scene(512).movers(window.shown.timestamp_ns / 1e9)[-1]
     window.panes.lay_out(LAYOUTS["&Glare"])
     window.side.setCurrentIndex(1)
     window.display_panel.brightness.setValue(1.5)
-    window.stage.look_at(QRectF(-40, -40, 80, 80).translated(QPointF(160 + 256 * ball.x, 128 - 256 * ball.y)))
+    window.stage.look_at(QRectF(-80, -80, 160, 160).translated(QPointF(320 + 512 * ball.x, 256 - 512 * ball.y)))
     until(lambda: "glare" in window.shown.pictures and not window.shown.fallback_reason)
     save("guide-glare")
 
 
 def main() -> None:
-    _application, arguments = application(), parse(["view", "--source", "synthetic:320x256", "--fps", "6"])
+    _application, arguments = application(), parse(["view", "--source", "synthetic:640x512", "--fps", "6"])
     with TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("recordings").mkdir()

@@ -109,6 +109,11 @@ def test_a_hopeless_model_is_timed_on_a_sample_only(clock):
     assert [trial.box for trial in machine.trials] == [(0, 0, 400, 400)]
 
 
+def test_the_fallback_does_not_upsample_while_the_model_is_timed(clock):
+    first = Machine(clock).run(ZOOMED, 30, 1)[0]
+    assert (first.plan.model, first.plan.scale, first.scale_reason, first.trial.scale) == ("linear", 1, "preparing", 2)
+
+
 def test_a_plan_that_becomes_slow_gives_way_and_is_tried_again_ever_more_rarely(clock):
     machine = Machine(clock)
     assert machine.usual(OVERVIEW, 30).plan.interpolate == 2

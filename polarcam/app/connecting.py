@@ -1,6 +1,7 @@
 """Opens the camera for the window, or the synthetic one if there is none."""
 
 import logging
+import os
 from argparse import Namespace
 from dataclasses import replace
 
@@ -13,8 +14,8 @@ from polarcam.pipeline.controller import CaptureController
 
 log = logging.getLogger(__name__)
 
-# Two cores upsample and interpolate this with `live`.
-DEMO_SOURCE, DEMO_FPS = "synthetic:640x512", 15.0
+# Two cores upsample and interpolate this with `live`, which gives 25 frames a second.
+DEMO_SOURCE, DEMO_FPS = "synthetic:640x512", 15.0 if (os.cpu_count() or 1) >= 4 else 12.5
 
 
 def _open(arguments: Namespace, name: str) -> polarcam.Camera:

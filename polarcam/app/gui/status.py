@@ -44,7 +44,11 @@ def effects(frame: DisplayFrame) -> tuple[Effect, Effect, Effect]:
     """Of the controls Model, Scale and Interpolation."""
     layer, choice = frame.layers[0], frame.choice
     scale_reason = "screen" if not choice.scale_reason and frame.scale < choice.plan.scale else choice.scale_reason
-    scale_words = {"screen": "The panes show no finer scale at this zoom.", "slow": "A finer scale is too slow here."}
+    scale_words = {
+        "screen": "The panes show no finer scale at this zoom.",
+        "slow": "A finer scale is too slow here.",
+        "preparing": "Upsampling waits for it.",
+    }
     count_words = {"screen": "The screen shows no more frames.", "slow": "There is no time to interpolate more."}
     return (
         Effect(model_name(layer.model), _model_reason(frame)),

@@ -179,10 +179,13 @@ class Planner:
         wanted, refresh_s = self.requested(request, raw), 1 / request.refresh_hz
         period_s = period_s or refresh_s
         enough_fps = 0.99 * min(MIN_FPS, wanted.interpolate / period_s, request.refresh_hz / 2)
-        ladder, trial = self._ladder(wanted, request), None
+        ladder, trial, making_room = self._ladder(wanted, request), None, False
         reason: Reason = unavailable or "slow"
         for plan in ladder:
             if unavailable and not plan.is_fallback:
+                continue
+            if plan.is_fallback and plan.scale > 1 and (trial or unavailable == "preparing") and not wanted.is_fallback:
+                making_room = True  # upsampling `linear` would take the CPU from the trial, and spoil its time
                 continue
             forced = plan is wanted and (not request.keep_rate or bool(plan.compared))
             choice = self._paced(plan, period_s, refresh_s, reducible=not forced)
@@ -201,6 +204,6 @@ class Planner:
         return replace(
             choice,
             fallback_reason=reason if plan.engine != wanted.engine else "",
-            scale_reason=_scale_reason(plan, wanted, request),
+            scale_reason="preparing" if making_room else _scale_reason(plan, wanted, request),
             trial=trial,
         )
