@@ -21,7 +21,6 @@ GPU_BACKENDS = [pytest.param(name, marks=pytest.mark.gpu) for name in (*NVIDIA_B
 GRAPH_FILES = {
     f"{path.parents[path.parent.name == 'onnx'].name}/{path.stem}": path
     for path in sorted(SHIPPED.parents[1].rglob("*.onnx"))
-    if not (path.parent == SHIPPED / "live" and _read(path.parent).format_version < 5)
 }
 
 

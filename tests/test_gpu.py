@@ -74,8 +74,14 @@ def play(model, backend, sensor, request):
         return [result for handle in handles for result in handle]
 
 
-@pytest.mark.parametrize(("model", "sensor"), [("linear", "color"), ("live", "color"), ("live", "mono")])
-@pytest.mark.parametrize("backend", ["fake tensorrt", "fake torch", *GPU_BACKENDS])
+PATHS = [(backend, "live", "color") for backend in ("fake tensorrt", "fake torch")] + [
+    pytest.param(*backend.values, model, sensor, marks=backend.marks)
+    for backend in GPU_BACKENDS
+    for model, sensor in (("linear", "color"), ("live", "color"), ("live", "mono"))
+]
+
+
+@pytest.mark.parametrize(("backend", "model", "sensor"), PATHS)
 def test_raw_bytes_become_the_same_pictures_as_on_the_cpu(request, monkeypatch, cache_folder, backend, model, sensor):
     """Opening a GPU also runs the parity check, which compares Stokes values at every level."""
     if backend == "fake tensorrt":

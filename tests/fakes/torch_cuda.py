@@ -20,7 +20,7 @@ class FakeGraph(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         assert func.overloadpacket.__name__ not in ("lift_fresh", "_local_scalar_dense"), "the host was captured"
         result = func(*args, **(kwargs or {}))
-        if not func.is_view:
+        if not func.is_view and not isinstance(result, int):  # `promote_types` gives a number
             self._calls.append((func, args, kwargs or {}, result))
         return result
 
