@@ -104,7 +104,7 @@ def test_any_size_phase_box_and_scale_gives_views_and_values_of_one_shape():
             assert frame.stokes.shape[:2] == frame.marks.shape[:2] == picture.shape[:2] >= (1, 1)
 
 
-@pytest.mark.parametrize("model", ["linear"])
+@pytest.mark.parametrize("model", ["linear", "live"])
 def test_zooming_from_fit_to_16x_and_panning_compile_nothing(model):
     (reconstructor, runtime), raws, pane = on_gpu(model), calibrated(shape=(384, 448)), (80, 70)
 

@@ -5,12 +5,16 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polarcam import Layout
 from polarcam.core import bands, memory
 from polarcam.models.linear.filtering import mosaic_filter
 from polarcam.models.linear.filters import site_filters
+from polarcam.models.live.graphs import Smooth
+from polarcam.models.live.smoothing import GATES
+from polarcam.models.live.smoothing_kernel import smooth
 from polarcam.polarimetry.mosaic import pad_tiles
 
 
@@ -34,6 +38,15 @@ def test_folded_filters_equal_the_site_filters_and_their_area_means(random, sens
         made = mosaic_filter(sensor, side)(mosaic, Layout(sensor, black_level=5))
         means = full.reshape(rows * side, 4 // side, columns * side, 4 // side, -1, 3).mean(axis=(1, 3))
         np.testing.assert_allclose(made, means, atol=1e-5)
+
+
+@pytest.mark.parametrize("colors", [1, 3])
+def test_lives_smoothing_equals_its_definition(random, colors):
+    rows, columns = random.integers(2, 20, 2)
+    estimate, means = (random.normal(0.05, 0.1, (1, 3 * colors, n * rows, n * columns)).astype("f4") for n in (2, 1))
+    gates = random.uniform(-0.3, 0.6, (1, GATES, 2 * rows, 2 * columns)).astype("f4")
+    (expected,) = Smooth(None)(*map(torch.tensor, (estimate, gates, means)))
+    np.testing.assert_allclose(smooth(estimate, gates, means)[0], expected, rtol=1e-3, atol=1e-4)
 
 
 def test_bands_are_all_done_once_while_another_caller_holds_the_helpers():

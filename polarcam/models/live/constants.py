@@ -4,3 +4,7 @@ DARKEST_S0 = 0.01  # added to what is divided by
 PATTERNS = 3  # left against right, top against bottom, and the diagonals
 FINE_CHANNELS = 4 * PATTERNS
 SLOPE = 0.15  # of the difference between two neighbours. A straight ramp would take 0.125; edges take more.
+
+LEVEL_GATES = 5  # S0's own and common, the polarization's own and common, and how much DoLP to keep
+FAINTEST_DOLP = 0.005
+MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.

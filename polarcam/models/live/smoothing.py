@@ -5,14 +5,11 @@ import torch
 from torch import Tensor
 
 from polarcam.models.layers import blur, enlarge, halve
-from polarcam.models.live.constants import DARKEST_S0
+from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEVEL_GATES, MEAN_TOLERANCE
 from polarcam.polarimetry.mosaic import TILE, Sensor, stokes_from_sites
 from polarcam.polarimetry.stokes import Floats
 
-LEVEL_GATES = 5  # S0's own and common, the polarization's own and common, and how much DoLP to keep
 GATES = 2 * LEVEL_GATES
-FAINTEST_DOLP = 0.005
-MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.
 
 
 def _ratios(planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:

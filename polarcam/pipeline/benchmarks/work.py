@@ -31,7 +31,8 @@ class _Traffic(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operation(*args, **kwargs or {})
-        if not operation.is_view:
+        is_view = operation.is_view or operation is torch.ops.aten._unsafe_view.default
+        if not is_view and not isinstance(result, torch.dtype):
             self.operators += 1
             self.moved += sum(each.nbytes for each in tree_leaves([args, result]) if isinstance(each, Tensor))
         return result

@@ -1,0 +1,115 @@
+"""The CPU's kernel for the graph `Smooth`. `smoothing.py` defines it, step for step."""
+
+from math import comb
+from typing import Any
+
+import cv2
+import numpy as np
+
+from polarcam.core.bands import in_bands
+from polarcam.core.compiled import compiled
+from polarcam.core.memory import empty
+from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEVEL_GATES, MEAN_TOLERANCE
+from polarcam.polarimetry.stokes import Floats
+
+F = np.float32
+DARKEST, FAINTEST_SQUARED = F(DARKEST_S0), F(FAINTEST_DOLP**2)
+
+
+def _blur(planes: Floats, passes: int) -> Floats:
+    taps, out = np.array([comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)], F), np.empty_like(planes)
+    for plane, blurred in zip(planes, out, strict=True):
+        cv2.sepFilter2D(plane, -1, taps, taps, blurred, borderType=cv2.BORDER_REPLICATE)
+    return out
+
+
+def _resize(planes: Floats, factor: float) -> Floats:
+    """Bilinear, which for a half is the mean of 2 x 2 pixels."""
+    out = empty((len(planes), round(factor * planes.shape[1]), round(factor * planes.shape[2])))
+    for plane, resized in zip(planes, out, strict=True):
+        cv2.resize(plane, resized.shape[::-1], resized, interpolation=cv2.INTER_LINEAR)
+    return out
+
+
+@compiled
+def _blend_rows(planes: Floats, target: Floats, gates: Floats, kept: Floats, out: Floats, band: Any) -> None:
+    """Each loop runs along a row and writes few arrays, so that it is vectorized."""
+    colors, width = len(planes) // 3, planes.shape[2]
+    # For S0, S1 / S0 and S2 / S0: each colour's value and its distance to the target, and the colours' common distance.
+    values, gaps = np.empty((3, colors, width), F), np.empty((3, colors, width), F)
+    common, total = np.empty((3, width), F), np.empty(width, F)
+    for row in range(band[0], band[1]):
+        total[:], common[:] = 0, 0
+        for color in range(colors):
+            s0, goal_s0, light, brighter = planes[color, row], target[color, row], values[0, color], gaps[0, color]
+            for x in range(width):
+                light[x] = max(s0[x], F(0)) + DARKEST
+                brighter[x] = max(goal_s0[x], F(0)) - max(s0[x], F(0))
+            summed = common[0]
+            for x in range(width):
+                total[x] += light[x]
+                summed[x] += brighter[x]
+            for part in range(1, 3):
+                own, goal = planes[part * colors + color, row], target[part * colors + color, row]
+                ratio, gap, summed = values[part, color], gaps[part, color], common[part]
+                for x in range(width):
+                    ratio[x] = own[x] / light[x]
+                    gap[x] = goal[x] / (max(goal_s0[x], F(0)) + DARKEST) - ratio[x]
+                for x in range(width):
+                    summed[x] += light[x] * gap[x]
+        own_light, common_light, own_gate, common_gate = gates[0, row], gates[1, row], gates[2, row], gates[3, row]
+        for color in range(colors):
+            s0, light, change, summed = planes[color, row], values[0, color], gaps[0, color], common[0]
+            for x in range(width):
+                change[x] = own_light[x] * change[x] + common_light[x] * light[x] * summed[x] / total[x]
+            for part in range(1, 3):
+                ratio, moved, summed = values[part, color], gaps[part, color], common[part]
+                for x in range(width):
+                    moved[x] = ratio[x] + own_gate[x] * moved[x] + common_gate[x] * summed[x] / total[x]
+            a, b, p, q, keep = values[1, color], values[2, color], gaps[1, color], gaps[2, color], kept[row]
+            for x in range(width):
+                before, after = a[x] * a[x] + b[x] * b[x], p[x] * p[x] + q[x] * q[x]
+                shortened = np.sqrt((before + FAINTEST_SQUARED) / (after + FAINTEST_SQUARED))
+                light[x] = (light[x] + change[x]) * (F(1) + keep[x] * (shortened - F(1)))
+            new_s0, new_s1, new_s2 = out[color, row], out[colors + color, row], out[2 * colors + color, row]
+            for x in range(width):
+                new_s0[x] = s0[x] + change[x]
+            for x in range(width):
+                new_s1[x], new_s2[x] = light[x] * p[x], light[x] * q[x]
+
+
+def _blend(planes: Floats, target: Floats, gates: Floats) -> Floats:
+    out, kept = empty(planes.shape), F(0.5) + F(0.5) * np.tanh(F(0.5) * gates[-1])  # the sigmoid, without overflow
+    in_bands(lambda *band: _blend_rows(planes, target, gates, kept, out, band), planes.shape[1], 2 * planes.size)
+    return out
+
+
+@compiled
+def _add_and_interleave(tiles: Floats, excess: Floats, out: Floats, band: Any) -> None:
+    colors, width = len(tiles) // 3, tiles.shape[2]
+    line = np.empty(width, F)
+    for row in range(band[0], band[1]):
+        pixels = out[row].reshape(-1)
+        for plane in range(len(tiles)):
+            part, color = divmod(plane, colors)
+            s0, own, added = tiles[color, row], tiles[plane, row], excess[plane, row]
+            for x in range(width):
+                line[x] = own[x] + added[x] * (max(s0[x], F(0)) + DARKEST)
+            for x in range(width):
+                pixels[np.uint64(x * len(tiles) + 3 * color + part)] = line[x]
+
+
+def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:
+    """Takes and gives what the graph does."""
+    planes, colors = estimate[0], estimate.shape[1] // 3
+    cells = _blur(_resize(planes, 0.5), 1)
+    cells = _blend(cells, _blur(cells, 2), _resize(gates[0, LEVEL_GATES:], 0.5))
+    tiles = _blend(planes, _resize(cells, 2), gates[0, :LEVEL_GATES])
+
+    cells = _resize(tiles, 0.5)
+    error = _blur(means[0] - cells, 2)
+    error.reshape(3, colors, *error.shape[1:])[:] /= _blur(np.maximum(cells[:colors], 0) + DARKEST, 2)
+    error -= error.clip(-MEAN_TOLERANCE, MEAN_TOLERANCE)
+    excess, out = _resize(error, 2), empty((*tiles.shape[1:], colors, 3))
+    in_bands(lambda *band: _add_and_interleave(tiles, excess, out, band), len(out), out.size)
+    return (out[None],)
