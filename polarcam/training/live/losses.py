@@ -8,7 +8,7 @@ S0_FLOOR = 0.02  # added to what errors are divided by, or the darkest pixels wo
 ANGLELESS_DOLP = 0.003
 BORDER_PX = 2
 MEAN_BLOCK_PX = 8
-WEIGHTS = {"s0": 0.15, "polarization": 0.015, "dolp": 0.075, "aop": 0.2, "means": 0.01, "spots": 1.0}
+WEIGHTS = {"s0": 0.15, "polarization": 0.015, "dolp": 0.075, "aop": 0.25, "means": 0.01, "spots": 1.0}
 
 
 def _per_sample(values: Tensor) -> Tensor:

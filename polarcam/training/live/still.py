@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,7 +20,8 @@ from polarcam.training.data.samples import add_spots, random_gain_db, random_spo
 from polarcam.training.data.textures import log_uniform
 from polarcam.training.live.losses import stokes_losses
 
-SPOTTED_SHARE, FADED_SHARE = 0.3, 0.25  # of the samples, and of those with spots
+SPOTTED_SHARE = 0.25  # of the samples
+FADED_SHARE, GRAINY_SHARE = 0.5, 0.6  # of those with spots
 VISIBLE_FROM, VISIBLE_AT = 3, 6  # a spot's signal-to-noise ratio
 LEAST_RELATIVE_NOISE = 0.004
 
@@ -29,13 +31,22 @@ def packed(mosaics: Tensor) -> Tensor:
     return functional.pixel_unshuffle(mosaics[:, None], TILE)
 
 
+def _as_inspected_part(scene: Floats, random: np.random.Generator) -> Floats:
+    """The scene with nearly even polarization, so that a flaw stands out, and often plain or with a matte grain."""
+    side, mean = len(scene), scene[::4, ::4].mean(axis=(0, 1))
+    even = scene[..., :1] * (mean / (np.abs(mean[:, :1]) + 1e-4))
+    scene = even + np.float32(log_uniform(random, 0.02, 0.5)) * (scene - even)
+    if random.random() < FADED_SHARE:
+        scene = mean + np.float32(log_uniform(random, 0.01, 0.5)) * (scene - mean)
+    if random.random() < GRAINY_SHARE:
+        grain = cv2.GaussianBlur(random.standard_normal((side, side), np.float32), (0, 0), log_uniform(random, 0.6, 3))
+        scene *= np.exp(grain * np.float32(log_uniform(random, 0.08, 0.7) / grain.std()))[..., None, None]
+    return scene
+
+
 def _add_random_spots(scene: Floats, gain_db: float, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Changes the scene in place. Returns the `cover` and the `spots` that the loss takes."""
-    mean = scene[::4, ::4].mean(axis=(0, 1))
-    if random.random() < FADED_SHARE:  # parts under inspection are often plain
-        kept = np.float32(log_uniform(random, 0.01, 0.5))
-        scene[:] = kept * scene + (1 - kept) * mean
-    spots, light = random_spots(len(scene), random), max(float(mean[:, 0].mean()) / 2, 1e-4)
+    """Changes the scene in place. Returns the cover and the three numbers that the loss takes."""
+    spots, light = random_spots(len(scene), random), max(float(scene[::4, ::4, :, 0].mean()) / 2, 1e-4)
     add_spots(scene, spots.cover, spots.change)
     noise = np.hypot(noise_sigma(np.array(light), gain_db) / light, LEAST_RELATIVE_NOISE)
     ratio = np.hypot(*spots.change) * np.sqrt(spots.area_px / 2) / noise
@@ -48,6 +59,7 @@ def draw_still(source: Footage, side: int, colors: int, random: np.random.Genera
     scene = np.ascontiguousarray(scene if scene.shape[2] == colors else scene[:, :, 1:2])
     cover, spots = np.zeros((side, side), np.float32), np.zeros(3, np.float32)
     if source.is_exact and random.random() < SPOTTED_SHARE:
+        scene = _as_inspected_part(scene, random)
         cover, spots = _add_random_spots(scene, gain_db, random)
     mosaic = source.sensed(scene, random, gain_db)
     return {"mosaic": mosaic, "truth": source.target(scene), "cover": cover, "spots": spots}
