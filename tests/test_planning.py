@@ -75,6 +75,7 @@ def summary(choice):
         ({}, OVERVIEW, 4, ("live", 0.25, 2, 8, "", "screen", "")),
         ({}, ZOOMED, 30, ("live", 2, 2, 60, "", "", "")),
         ({"live_s": 1.4}, ZOOMED, 30, ("live", 1, 2, 30, "", "slow", "")),
+        ({"live_s": 9, "linear_s": 0.35}, ZOOMED, 30, ("linear", 1, 2, 60, "slow", "slow", "")),
         ({"linear_s": 0.02}, OVERVIEW, 30, ("linear", 0.25, 1, 30, "slow", "screen", "slow")),
         ({"linear_s": 0.016}, OVERVIEW, 75, ("linear", 0.25, 2, 50, "slow", "screen", "")),
         ({"linear_s": 0.006}, OVERVIEW, 75, ("linear", 0.25, 1, 60, "slow", "screen", "screen")),

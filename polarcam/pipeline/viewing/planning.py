@@ -91,6 +91,16 @@ def _scale_reason(plan: Plan, wanted: Plan, request: ViewRequest) -> Reason:
     return "slow" if plan.scale < wanted.scale else "screen" if plan.scale < request.options.scale else ""
 
 
+def _is_enough(choice: Choice, enough_fps: float, period_s: float) -> bool:
+    """Whether to stop at this step of the ladder."""
+    plan, fast = choice.plan, choice.fps >= enough_fps
+    if not plan.is_fallback:  # a GPU that the user named is not left for the CPU just because it is slow
+        return fast or (plan.model == "linear" and plan.backend != "auto")
+    if plan.scale > 1:  # `linear` gains more from interpolation than from upsampling
+        return fast and choice.interpolation_reason != "slow"
+    return fast or choice.interval_s <= period_s
+
+
 class Planner:
     """Not thread-safe: the viewer calls it under its lock."""
 
@@ -189,10 +199,7 @@ class Planner:
                 continue
             forced = plan is wanted and (not request.keep_rate or bool(plan.compared))
             choice = self._paced(plan, period_s, refresh_s, reducible=not forced)
-            # A GPU that the user named is not left for the CPU just because it is slow.
-            named = plan.model == "linear" and plan.backend != "auto" and not plan.is_fallback
-            keeps_up = choice.fps >= enough_fps or (plan.is_fallback and choice.interval_s <= period_s)
-            if not (forced or named or keeps_up or plan is ladder[-1]):
+            if not (forced or plan is ladder[-1] or _is_enough(choice, enough_fps, period_s)):
                 continue
             needed = None if forced and self.costs.was_timed(plan) else self._trial_for(choice.plan)
             if not needed:
