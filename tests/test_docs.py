@@ -16,7 +16,7 @@ def examples(page, language):
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(examples("docs/python.md", "python"), {})
-    assert len(capsys.readouterr().out.splitlines()) == 1 + 13 + 1
+    assert len(capsys.readouterr().out.splitlines()) == 3 + 1 + 13 + 1
 
 
 @pytest.mark.parametrize(
