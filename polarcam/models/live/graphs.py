@@ -1,10 +1,12 @@
 """The network cut into the graphs that runtimes run."""
 
+import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
 from polarcam.engines.definition import Example
 from polarcam.models.graph import Graph
+from polarcam.models.layers import constant
 from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS
 from polarcam.models.live.encoder import Encoder
 from polarcam.models.live.expansion import expand_full, expand_half, to_interleaved, to_planar
@@ -29,7 +31,11 @@ class Encode(Graph[Encoder]):
         super().__init__(getattr(network, self.part))
 
     def forward(self, mosaic: Tensor) -> tuple[Tensor, ...]:
-        *planes, detail = self.network.encode(functional.pixel_unshuffle(mosaic, TILE))
+        # The same as `pixel_unshuffle`, but a convolution writes the layout that the next ones read.
+        packed = functional.conv2d(
+            mosaic, constant(np.eye(TILE * TILE).reshape(-1, 1, TILE, TILE), mosaic), stride=TILE
+        )
+        *planes, detail = self.network.encode(packed)
         return *planes, detail.permute(0, 2, 3, 1)
 
 

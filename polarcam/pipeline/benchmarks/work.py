@@ -1,9 +1,10 @@
-"""Counts what a GPU must do for one frame in and two displayed frames out. Nothing is computed or timed."""
+"""Counts what a GPU must do for one frame in and two frames out. Nothing is computed or timed."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,7 @@ from polarcam.engines.runtime import Graph, Tensors
 from polarcam.pipeline.benchmarks.display import WINDOW_REQUEST
 from polarcam.pipeline.benchmarks.frames import endless
 from polarcam.pipeline.engine.opening import build_engine
+from polarcam.pipeline.engine.requests import Request
 from polarcam.pipeline.reconstruction import Options, Reconstructor
 from polarcam.polarimetry.frames import Layout, RawFrame
 
@@ -71,14 +73,21 @@ class _CountingRuntime:
         pass
 
 
-def count_work(size: tuple[int, int]) -> Iterator[dict[str, Any]]:
-    """A row for each graph of `live` at scale 0.25, and their total. FLOP are those of convolutions and products."""
+def _count(size: tuple[int, int], request: Request) -> dict[str, Counter[str]]:
     frames, runtime = endless([RawFrame(np.zeros(size[::-1], np.uint8), Layout())]), _CountingRuntime()
     with closing(Reconstructor(Options("live"), logging.DEBUG)) as reconstructor:
         reconstructor.engine = build_engine("live", "color", runtime)
         for _ in range(3):  # until each frame does only its own work
             runtime.steps.clear()
-            list(reconstructor.submit(next(frames), WINDOW_REQUEST))
-    for step, counts in {**runtime.steps, "total": sum(runtime.steps.values(), Counter[str]())}.items():
+            list(reconstructor.submit(next(frames), request))
+    return runtime.steps
+
+
+def count_work(size: tuple[int, int]) -> Iterator[dict[str, Any]]:
+    """For `live` at scale 0.25: a row for each step to Stokes values and flags, their total, and the total for four
+    RGBA views in their place. FLOP are those of convolutions and products."""
+    steps = _count(size, replace(WINDOW_REQUEST, views=()))
+    totals = {"total": steps, "total, as four views": _count(size, WINDOW_REQUEST)}
+    for step, counts in (steps | {name: sum(each.values(), Counter[str]()) for name, each in totals.items()}).items():
         row = {"step": step, "calls": counts["calls"], "operators": counts["operators"]}
         yield row | {"gflop": counts["flop"] / 1e9, "mb": counts["moved"] / 1e6}
