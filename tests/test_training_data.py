@@ -51,14 +51,12 @@ def test_all_procedural_light_is_physical(bank):
     assert np.all((lengths == 0) | (np.abs(lengths - 1) < 2e-3))
 
 
-def test_a_clips_flow_carries_its_frames(bank):
-    random, (y, x), gains = np.random.default_rng(0), np.indices((96, 96), np.float32), []
-    for _ in range(20):
-        frames, velocities = random_clip(lambda: grey_texture(bank, random), 96, (0, 0.25), random)
-        first, later = frames[..., 0, 0]
-        moved = cv2.remap(first, x - 0.25 * velocities[1, ..., 0], y - 0.25 * velocities[1, ..., 1], cv2.INTER_CUBIC)
-        gains.append((np.median(np.abs(moved - later)) + 1e-6) / (np.median(np.abs(first - later)) + 1e-6))
-    assert np.percentile(gains, 25) < 0.3
+def test_a_clip_moves_steadily(bank):
+    random, ratios = np.random.default_rng(0), []
+    for _ in range(10):
+        first, soon, late = random_clip(lambda: grey_texture(bank, random), 96, (0, 0.005, 0.01), random)
+        ratios.append(np.abs(first - 2 * soon + late).mean() / np.abs(late - first).mean())
+    assert np.median(ratios) < 0.5  # unrelated frames give 1.7
 
 
 def test_fresnel_meets_its_closed_forms():

@@ -1,10 +1,10 @@
 """Interpolation's graphs without weights, in PyTorch.
 
-A field says how to make one frame. Each cell reads both captured frames along one or more straight paths:
+A field says how to make one frame. Each cell reads both captured frames along two straight paths:
 
     paths    (rows, columns, path, 3): x and y velocity in sensor pixels per frame, and the turn of (S1, S2), which is
              twice that of the AoP, in radians per frame
-    weights  (rows, columns, path, frame, block row, block column): they sum to 1 over paths and frames
+    weights  (rows, columns, path, frame, 4, 4), for the blocks of a cell: they sum to 1 over paths and frames
 
 One velocity serves a whole cell: in the blend of the two frames, the errors of position that this makes cancel.
 """
@@ -19,7 +19,15 @@ from torch.nn import functional
 
 from polarcam.engines.definition import Example, GraphModule
 from polarcam.models.motion import rules
-from polarcam.models.motion.flow import OpticalFlow, Smoothing, positions, register_constants, replicate_pad, size_of
+from polarcam.models.motion.flow import (
+    OpticalFlow,
+    Smoothing,
+    neighbours,
+    positions,
+    register_constants,
+    replicate_pad,
+    size_of,
+)
 from polarcam.models.motion.rules import CELL
 from polarcam.polarimetry.frames import CLIPPED, DARK
 from polarcam.polarimetry.mosaic import TILE
@@ -37,7 +45,7 @@ def image_input(channels: int, pixel_px: int) -> Example:
 
 def _field_inputs(cell_px: int) -> dict[str, Example]:
     cells = image_input(1, cell_px).shape[2:]
-    return {"paths": Example((*cells, 2, 3), (0, 1, 2)), "weights": Example((*cells, 2, 2, 4, 4), (0, 1, 2, 4, 5))}
+    return {"paths": Example((*cells, 2, 3), (0, 1)), "weights": Example((*cells, 2, 2, CELL, CELL), (0, 1))}
 
 
 def _sample_field(inputs: Arrays) -> Arrays:
@@ -148,33 +156,60 @@ def hold(velocities: Tensor, weights: Tensor, held: Tensor, time: Tensor) -> tup
     A blend has less noise than a captured frame, so without this a still scene would pulse.
     """
     later, held = (time.reshape(-1, 1, 1, 1, 1) > 0.5).float(), held[:, None]
-    nearer = functional.pad(torch.cat([1 - later, later], dim=2), (0, 0) * 3 + (0, int(weights.shape[1]) - 1))
+    nearer = functional.pad(torch.cat([1 - later, later], dim=2), (0, 0) * 3 + (0, 1))
     moving = 1 - held
     return moving * velocities, torch.addcmul(held * nearer, moving, weights)
 
 
 class Blend(GraphModule):
-    """The field of `linear`: one path for each cell, and a blend by time. `size` is the frame's width and height."""
+    """The field without a learned refinement. `size` is the frame's width and height.
+
+    Frames are blended by time. At the edge of a moving thing, a cell also follows the velocity of the other side,
+    the more so in the blocks that lie near it. That is overlapped block motion compensation with two paths.
+    """
 
     outputs = ("paths", "weights")
+    overlaps: Tensor
 
     def __init__(self, cell_px: int) -> None:
         super().__init__()
-        self._cell_px, cells = cell_px, {"velocity": image_input(2, cell_px), "still": image_input(1, cell_px)}
-        self.inputs = cells | {"cut": Example((1,)), "size": Example((2,)), "time": TIME}
+        cells = {
+            "velocity": image_input(2, cell_px),
+            "match": image_input(2, cell_px),
+            "still": image_input(1, cell_px),
+        }
+        self._cell_px, self.inputs = cell_px, cells | {"cut": Example((1,)), "size": Example((2,)), "time": TIME}
+        register_constants(self, overlaps=rules.OVERLAPS)
 
-    def forward(self, velocity: Tensor, still: Tensor, cut: Tensor, size: Tensor, time: Tensor) -> tuple[Tensor, ...]:
-        weights = blend_weights(velocity, size.reshape(2, 1, 1), self._cell_px, time)
-        held = hold(velocity[None], weights[None], torch.maximum(still, cut), time)
-        velocities, weights = (each[0].permute(2, 3, 0, 1) for each in held)
-        return functional.pad(velocities, (0, 1)), weights[..., None, None]
+    def forward(
+        self, velocity: Tensor, match: Tensor, still: Tensor, cut: Tensor, size: Tensor, time: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        own = torch.cat([velocity, rules.confidence(match[:, :1], match[:, 1:])], dim=1)
+        around = torch.cat([own, *neighbours(own, rules.sides(1))])
+        velocities, trust = around[:, :2], around[:, 2]
+        squares = (velocities - velocity).square().sum(dim=1)
+        best = rules.rival_score(trust[1:], squares[1:]).argmax(dim=0)
+        rival = velocities[1:].gather(0, best.expand(1, 2, -1, -1))
+        from_rival, held = (velocities - rival).square().sum(dim=1), torch.maximum(still, cut)
+        votes = ((from_rival < squares) & (from_rival[:1] > rules.DISTINCT_PX**2)).float()
+        part, whole = (each.permute(1, 2, 0) @ self.overlaps for each in (trust * votes, trust))
+        cover = part / whole
+
+        both = torch.stack([velocity, rival], dim=1)
+        both, shares = hold(both, blend_weights(both, size.reshape(2, 1, 1), self._cell_px, time), held, time)
+        both, shares = (each[0].permute(2, 3, 0, 1) for each in (both, shares))
+        first, second = shares[..., None].unbind(2)
+        moved = cover[:, :, None] * second
+        weights = torch.stack([first * (1 - moved.sum(dim=2, keepdim=True)), moved], dim=2)
+        return functional.pad(both, (0, 1)), weights.unflatten(4, (CELL, CELL))
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         inputs = super().sample_inputs(random)
-        return inputs | {"velocity": 20 * inputs["velocity"] - 10, "size": np.array([104, 88], np.float32)}
+        inputs["cut"][:] = 0
+        return inputs | {"velocity": 6 * inputs["velocity"] - 3, "size": np.array([104, 88], np.float32)}
 
 
-def _spread(cells: Tensor, rows: Tensor, columns: Tensor, per_pixel: Any) -> Tensor:
+def _spread(cells: Tensor, rows: Tensor, columns: Tensor, per_pixel: float) -> Tensor:
     """The values of the (frame, path, H, W, ...) cells in which these pixels lie."""
     for axis, pixels in ((3, columns), (2, rows)):
         cells = cells.index_select(axis, ((pixels + 0.5) * per_pixel).long())
@@ -236,7 +271,7 @@ class Warp(GraphModule):
         places = _spread(moves[..., :2], rows, columns, 1 / per_cell) + centres  # from the middle, in sensor pixels
 
         blocks = weights.permute(3, 2, 0, 4, 1, 5).flatten(4).flatten(2, 3)
-        shares, angles = _spread(blocks, rows, columns, weights.shape[4] / per_cell), moves[..., 2]
+        shares, angles = _spread(blocks, rows, columns, CELL / per_cell), moves[..., 2]
         cos, sin = (shares * _spread(each, rows, columns, 1 / per_cell) for each in (angles.cos(), angles.sin()))
         shrinking, mode = self._source_side > self._side, "bilinear" if lumas else "bicubic"
         grids = places / (half_size + source_px / 2 if shrinking else half_size)
@@ -278,7 +313,7 @@ class WarpFlags(GraphModule):
         frames = [each.float().permute(0, 3, 1, 2) for each in (first, second)]
         tiles, reach = positions(frames[0]), torch.cat([-time, 1 - time]).reshape(2, 1, 1, 1, 1)
         shifts = (paths[..., :2].permute(2, 0, 1, 3) * (reach / TILE) + 0.5).floor()
-        is_read = (weights.amax(dim=(4, 5)) > rules.LEAST_WEIGHT).float().permute(3, 2, 0, 1)
+        is_read = (weights.sum(dim=(4, 5)) > rules.LEAST_WEIGHT).float().permute(3, 2, 0, 1)
         shifts, is_read = (
             _spread(each, tiles[1, :, 0], tiles[0, 0], TILE / self._cell_px) for each in (shifts, is_read)
         )

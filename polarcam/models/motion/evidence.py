@@ -14,13 +14,12 @@ from torch.nn import functional
 from polarcam.models.motion import rules
 from polarcam.models.motion.definitions import blend_weights, hold
 from polarcam.models.motion.flow import Smoothing, neighbours, positions, register_constants, size_of
-from polarcam.models.motion.rules import CELL, corners, sides
+from polarcam.models.motion.rules import CELL, DISTINCT_PX, corners, sides
 from polarcam.polarimetry.mosaic import TILE
 
 PATHS, BLOCKS = 2, CELL**2
 MISMATCHES, CELL_FEATURES = 6, 24
 NEIGHBOURS = ((0, 0), *sides(1), *corners(1), *sides(2), *corners(2), *sides(4))
-DISTINCT_PX = 1.5  # per frame; paths that differ by less are one
 WIDE_CELLS = 8
 
 
@@ -64,12 +63,12 @@ class EvidenceGatherer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        offsets, along = np.array(NEIGHBOURS), (np.arange(CELL) + 0.5) / CELL - 0.5
+        offsets = np.array(NEIGHBOURS)
         register_constants(
             self,
             nearness=0.72 ** np.hypot(*offsets.T)[:, None, None],
             directions=offsets,
-            blocks=np.reshape(np.meshgrid(along, along), (2, -1)).T,
+            blocks=rules.BLOCK_CENTRES,
             quarters=np.array(corners(TILE))[:, None],
             repeat=np.tile(np.eye(2), BLOCKS).T,
         )
@@ -97,8 +96,7 @@ class EvidenceGatherer(nn.Module):
 
     def _hypotheses(self, velocity: Tensor, match: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The (N, PATHS, 2, rows, columns) velocities, whether they are distinct, and features of the choice."""
-        mismatch, texture = match.split(1, dim=1)
-        confidence = texture / (texture + 5 * mismatch + 1e-6) + 1e-4
+        confidence = rules.confidence(match[:, :1], match[:, 1:])
         around = torch.stack(neighbours(torch.cat([velocity, confidence], dim=1), NEIGHBOURS), dim=2)
         scores = around[:, 2] * self.nearness
 
@@ -111,7 +109,7 @@ class EvidenceGatherer(nn.Module):
         # The surest velocity nearby, and the surest of those that differ from it.
         one = best(scores)
         squares = (around[:, :2] - one[:, :2, None]).square().sum(dim=1)
-        other = best(scores * (squares + 0.01) / (squares + 100))
+        other = best(rules.rival_score(scores, squares))
         # What moves like its wide surroundings is more likely to lie behind.
         wide = self._surroundings(velocity, confidence)
         pair = torch.stack([one, other], dim=1)

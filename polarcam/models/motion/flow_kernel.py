@@ -133,9 +133,10 @@ def _cost(pair: Any, row: int, column: int, vx: Scalar, vy: Scalar, scratch: Flo
 
 
 @inlined
-def _neighbour(velocity: Floats, row: int, column: int) -> tuple[Scalar, Scalar]:
+def neighbour(velocity: Floats, row: int, column: int) -> tuple[Scalar, Scalar]:
+    """The first and last of a cell's (channels, rows, columns) values. Beyond the rim, the rim's."""
     at_row, at_column = U(min(max(row, 0), velocity.shape[1] - 1)), U(min(max(column, 0), velocity.shape[2] - 1))
-    return velocity[0, at_row, at_column], velocity[1, at_row, at_column]
+    return velocity[0, at_row, at_column], velocity[len(velocity) - 1, at_row, at_column]
 
 
 @compiled
@@ -150,7 +151,7 @@ def _propagate(pair: Any, velocity: Floats, found: Floats, offsets: NDArray[Any]
                 if index < 0:
                     vx, vy = found[0, row, column], found[1, row, column]
                 else:
-                    vx, vy = _neighbour(velocity, row + offsets[index, 1], column + offsets[index, 0])
+                    vx, vy = neighbour(velocity, row + offsets[index, 1], column + offsets[index, 0])
                 if abs(vx - own_x) + abs(vy - own_y) < F(rules.SAME_VELOCITY):
                     continue
                 if least < 0:
@@ -196,12 +197,12 @@ def _refine(pair: Any, velocity: Floats, match: Floats, out: Floats, band: Any) 
     for row in range(band[0], band[1]):
         _read_patches(pair, row, 0, velocity[0, row, 0], velocity[1, row, 0], scratches[0])
         for column in range(columns):
-            vx, vy = _neighbour(velocity, row, column + 1)
+            vx, vy = neighbour(velocity, row, column + 1)
             _read_patches(pair, row, column + 1, vx, vy, scratches[(column + 1) & 1])
             products, match[0, row, column], match[1, row, column] = _products(scratches[column & 1])
             vx, vy, pull_x, pull_y, pull = velocity[0, row, column], velocity[1, row, column], F(0), F(0), F(0)
             for right, down in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-                x, y = _neighbour(velocity, row + down, column + right)
+                x, y = neighbour(velocity, row + down, column + right)
                 weight = F(_neighbour_weight((x - vx) ** 2 + (y - vy) ** 2))
                 pull_x, pull_y, pull = pull_x + weight * (x - vx), pull_y + weight * (y - vy), pull + weight
             step_x, step_y = _lucas_kanade_step(products, pull_x, pull_y, pull)

@@ -64,7 +64,7 @@ class Interpolator:
 
     Args:
         runtime: Runs the graphs.
-        refinement: A model's learned `motion` graph. Without one, each cell blends both frames along one path.
+        refinement: A model's learned `motion` graph. Without one, the frames are blended by time.
     """
 
     def __init__(self, runtime: Runtime, refinement: Graph | None = None) -> None:
@@ -98,14 +98,14 @@ class Interpolator:
         run, first, second, at = self._runtime.run, motion.first, motion.second, self._upload([time])
         before, after = (guide.coarse_luma if guide.side == 1 else guide.luma for guide in (first, second))
         flow = run(graphs.FLOW[first.cell_px], first=before, second=after, time=at)
-        shared = {"velocity": flow["velocity"], "still": motion.still, "cut": flow["cut"], "time": at}
+        shared = {name: flow[name] for name in ("velocity", "match", "cut")} | {"still": motion.still, "time": at}
         if self._refinement is None:
             size = self._upload([2 * first.luma.shape[3], 2 * first.luma.shape[2]])
             made = run(graphs.BLEND[first.cell_px], size=size, **shared)
         else:
             guides = {"first_luma": first.luma, "second_luma": second.luma}
             guides |= {"first_sums": first.sums, "second_sums": second.sums, "cell_px": self._upload([first.cell_px])}
-            made = run(self._refinement, match=flow["match"], gain=flow["gain"], **guides, **shared)
+            made = run(self._refinement, gain=flow["gain"], **guides, **shared)
         return Field(motion, at, made["paths"], made["weights"], flow["velocity"], flow["cut"])
 
     def warp(self, field: Field, rows: Tensor | None = None, columns: Tensor | None = None) -> Tensor:

@@ -9,13 +9,18 @@ from numpy.typing import NDArray
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import Scalar, compiled, for_kernels, inlined
 from polarcam.core.memory import empty
+from polarcam.core.vectors import LANES, load, spread, store, total
 from polarcam.models.motion import rules
-from polarcam.models.motion.flow_kernel import halved
+from polarcam.models.motion.flow_kernel import halved, neighbour
+from polarcam.models.motion.rules import CELL
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import Floats
 
 F, U = np.float32, np.uint64  # unsigned indices spare Numba the test for negative ones
 LUMA_ROWS = len(rules.LUMA_TAPS)
+_SIDES = rules.sides(1)
+
+_rival_score, _share_by_reach = inlined(rules.rival_score), inlined(rules.second_share)
 
 
 @inlined
@@ -62,7 +67,7 @@ def _tile_sums(mosaic: NDArray[Any], black: Scalar, scale: Scalar, sums: Floats,
 
 
 def guide(mosaic: NDArray[Any], levels: Floats) -> tuple[Floats, ...]:
-    """Also takes a mosaic of raw counts."""
+    """Equals `definitions.Guide`, and also takes a mosaic of integer counts."""
     arguments = for_kernels(mosaic[0, 0]), levels[0], 1 / (levels[1] - levels[0])
     rows, columns = np.floor_divide(mosaic.shape[2:], TILE)
     luma, sums = empty((2 * rows, 2 * columns)), empty((len(rules.TILE_SUMS), rows, columns))
@@ -99,33 +104,76 @@ def _powers(first: Floats, second: Floats, tiles: int) -> Floats:
 
 
 def stillness(cell_px: int, first: Floats, second: Floats) -> tuple[Floats]:
+    """Equals `definitions.Stillness(cell_px)`."""
     taps = np.array(rules.STILLNESS_TAPS[cell_px], F)
     powers = _powers(np.ascontiguousarray(first[0]), np.ascontiguousarray(second[0]), cell_px // TILE)
     signal, noise = (cv2.sepFilter2D(each, -1, taps, taps, borderType=cv2.BORDER_REPLICATE) for each in powers)
     return (rules.stillness(signal, noise)[None, None],)
 
 
-def blend(cell_px: int, velocity: Floats, still: Floats, cut: Floats, size: Floats, time: Floats) -> tuple[Floats, ...]:
-    start = cell_px * np.indices(velocity.shape[2:], F)[::-1]
-    room = (size[:, None, None] - cell_px - start).clip(0)
-    back, ahead = (
-        np.maximum(-start - shift, shift - room).clip(0).sum(axis=0)
-        for shift in (-time * velocity[0], (1 - time) * velocity[0])
-    )
-    held = np.maximum(still[0, 0], cut)
-    share = (1 - held) * rules.second_share(time, back, ahead) + held * (time > 0.5)
-    paths = np.stack([*((1 - held) * velocity[0]), np.zeros_like(held)], axis=-1)
-    return paths[:, :, None], np.stack([1 - share, share], axis=-1)[:, :, None, :, None, None]
+@inlined
+def _second_share(place: Any, velocity: Any, room: Any, time: Scalar) -> Scalar:
+    """Equals `definitions.blend_weights`, for the cell that starts at `place` and has this `room` beyond it."""
+    back = ahead = F(0)
+    for axis in range(2):
+        shift = -time * velocity[axis]
+        back += max(-place[axis] - shift, shift - room[axis], F(0))
+        ahead += max(-place[axis] - shift - velocity[axis], shift + velocity[axis] - room[axis], F(0))
+    return F(_share_by_reach(time, back, ahead))
+
+
+@compiled
+def _blend(cells: Any, frame: Any, overlaps: Floats, paths: Floats, weights: Floats, band: Any) -> None:
+    (velocity, trust, held), (cell_px, width, height, time) = cells, frame
+    for row in range(band[0], band[1]):
+        for column in range(len(held[row])):
+            own = rival = velocity[0, row, column], velocity[1, row, column]
+            best, cover = F(-1), spread(0)
+            for right, down in _SIDES:
+                x, y = neighbour(velocity, row + down, column + right)
+                score = F(
+                    _rival_score(neighbour(trust, row + down, column + right)[0], (x - own[0]) ** 2 + (y - own[1]) ** 2)
+                )
+                if score > best:
+                    best, rival = score, (x, y)
+            if (rival[0] - own[0]) ** 2 + (rival[1] - own[1]) ** 2 > rules.DISTINCT_PX**2:
+                whole = trust[0, row, column] * load(overlaps, 0)
+                for index, (right, down) in enumerate(_SIDES):
+                    x, y = neighbour(velocity, row + down, column + right)
+                    vote = neighbour(trust, row + down, column + right)[0] * load(overlaps, (1 + index) * LANES)
+                    whole = whole + vote
+                    if (x - rival[0]) ** 2 + (y - rival[1]) ** 2 < (x - own[0]) ** 2 + (y - own[1]) ** 2:
+                        cover = cover + vote
+                cover = cover / whole
+            place, moving = (cell_px * F(column), cell_px * F(row)), F(1) - held[row, column]
+            room = max(width - cell_px - place[0], F(0)), max(height - cell_px - place[1], F(0))
+            start, cover = (row * held.shape[1] + column) * 4 * LANES, moving * cover
+            share = moving * _second_share(place, own, room, time) + (F(1) - moving) * F(time > 0.5)
+            rival_share = _second_share(place, rival, room, time)
+            store(weights, start, (F(1) - share) * (F(1) - cover))
+            store(weights, start + LANES, share * (F(1) - cover))
+            store(weights, start + 2 * LANES, (F(1) - rival_share) * cover)
+            store(weights, start + 3 * LANES, rival_share * cover)
+            for axis in range(2):
+                paths[row, column, 0, axis], paths[row, column, 1, axis] = moving * own[axis], moving * rival[axis]
+
+
+def blend(
+    cell_px: int, velocity: Floats, match: Floats, still: Floats, cut: Floats, size: Floats, time: Floats
+) -> tuple[Floats, Floats]:
+    """Equals `definitions.Blend(cell_px)`."""
+    shape, trust = velocity.shape[2:], rules.confidence(match[0, :1], match[0, 1:])
+    cells, frame = (np.ascontiguousarray(velocity[0]), trust, np.maximum(still[0, 0], cut)), (F(cell_px), *size, *time)
+    paths, weights = np.zeros((*shape, 2, 3), F), empty((*shape, 2, 2, CELL, CELL))
+    in_bands(lambda *band: _blend(cells, frame, rules.OVERLAPS, paths, weights, band), shape[0], weights.size)
+    return paths, weights
 
 
 @inlined
-def is_read(weights: Floats, row: Any, column: Any, path: int, frame: int) -> bool:
-    """Whether any block of a cell reads this frame along this path."""
-    most = F(0)
-    for y in range(weights.shape[4]):
-        for x in range(weights.shape[5]):
-            most = max(most, weights[row, column, path, frame, y, x])
-    return bool(most > rules.LEAST_WEIGHT)
+def is_read(weights: Floats, row: int, column: int, path: int, frame: int) -> bool:
+    """Whether a cell reads this frame along this path. Its blocks are one vector."""
+    start = ((row * weights.shape[1] + column) * 4 + 2 * path + frame) * LANES
+    return bool(total(load(weights, start)) > F(rules.LEAST_WEIGHT))
 
 
 @compiled
@@ -149,6 +197,7 @@ def _warp_flags(frames: Any, paths: Floats, weights: Floats, time: Scalar, tiles
 def warp_flags(
     cell_px: int, first: NDArray[Any], second: NDArray[Any], paths: Floats, weights: Floats, time: Floats
 ) -> tuple[NDArray[Any]]:
+    """Equals `definitions.WarpFlags(cell_px)`."""
     out = np.zeros(first.shape, np.uint8)
     if first.any() or second.any():
         frames = tuple(np.require(each[0], requirements=["C", "W"]) for each in (first, second))

@@ -60,6 +60,13 @@ LEVELS = {
     2: Level(0, (sides(2) + corners(1),), _NARROW),
 }
 
+DISTINCT_PX = 1.5  # per frame; paths that differ by less are one
+BLOCK_CENTRES = np.reshape(np.meshgrid(*[(np.arange(CELL) + 0.5) / CELL - 0.5] * 2), (2, -1)).T
+"""(x, y) within a cell of side 1, row by row. Each block has its own weights on the frames and paths."""
+OVERLAPS = np.exp(-np.square(BLOCK_CENTRES - np.array([(0, 0), *sides(1)])[:, None]).sum(axis=2) / 0.8)
+OVERLAPS = np.ascontiguousarray(OVERLAPS, np.float32)
+"""How far a cell's velocity, and those of its four neighbours, reach into each of its blocks."""
+
 # Costs are mean absolute differences of root luma.
 NOISE_FLOOR = 0.002
 SEARCH_PENALTY = 0.02  # relative, for each pixel of speed, so that plain areas stay at rest
@@ -100,6 +107,16 @@ def lucas_kanade_step(products: Any, pull_x: Values, pull_y: Values, pull: Value
 def neighbour_weight(squared_difference: Values) -> Values:
     """How much a neighbour pulls on a velocity. Across the edge of a moving thing it hardly does."""
     return 1 / (1 + 0.8 * squared_difference)
+
+
+def confidence(mismatch: Values, texture: Values) -> Values:
+    """Near 1 for a cell that has texture and matches well, down to nearly 0. See `is_cut` for the arguments."""
+    return texture / (texture + 5 * mismatch + 1e-6) + 1e-4
+
+
+def rival_score(trust: Values, squared_difference: Values) -> Values:
+    """How well a velocity with this confidence serves as a second hypothesis, by its difference from the first."""
+    return trust * (squared_difference + 0.01) / (squared_difference + 100)
 
 
 def exposure_gain(before: Values, after: Values) -> Values:

@@ -156,7 +156,7 @@ def _kernel(source_side: int, side: int, values: int) -> Any:
     @compiled
     def warp_cells(frames: Any, lumas: Any, field: Any, origin: Any, out: Floats, band: Any) -> None:
         (paths, weights, time), (height, width) = field, out.shape[:2]
-        first_column, blocks, shape = origin[1] // size, weights.shape[4], (size, step, span * values)
+        first_column, shape = origin[1] // size, (size, step, span * values)
         columns = -(-(origin[1] + width) // size) - first_column
         patch, lines, luma_lines = np.zeros((LUMA_SPAN, LINE), F), np.zeros((size, LINE), F), np.zeros((CELL, LINE), F)
         shares, gains, sums = np.zeros((size, LANES), F), np.ones((size, LANES), F), np.zeros((2, CELL, LANES), F)
@@ -166,8 +166,8 @@ def _kernel(source_side: int, side: int, values: int) -> Any:
             for column in range(first_column, first_column + columns):
                 for frame in range(2):
                     image, luma, reach = frames[frame], lumas[frame], F(frame) - time
-                    for path in range(paths.shape[2]):
-                        if not is_read(weights, U(row), U(column), path, frame):
+                    for path in range(2):
+                        if not is_read(weights, row, column, path, frame):
                             continue
                         x = F(step * size * column) + reach * per_px * paths[U(row), U(column), path, 0]
                         y = F(step * size * row) + reach * per_px * paths[U(row), U(column), path, 1]
@@ -189,7 +189,7 @@ def _kernel(source_side: int, side: int, values: int) -> Any:
                             _turn(lines, span * values, -reach * turn)
                         for line in range(size):
                             for pixel in range(size):
-                                at = U(row), U(column), path, frame, U(line * blocks // size), U(pixel * blocks // size)
+                                at = U(row), U(column), path, frame, U(line * CELL // size), U(pixel * CELL // size)
                                 shares[line, 2 * pixel] = weights[at]
                         if aliased:
                             _filter_luma_down(luma, left, top, y, down, patch, luma_lines)
