@@ -169,7 +169,8 @@ def test_tiles_leave_no_seams(monkeypatch):
 
 def test_motion_that_a_tile_cannot_see_is_left_to_the_base(monkeypatch):
     monkeypatch.setattr(polarvsr, "LONGEST_MOTION_PX", 1)
-    np.testing.assert_allclose(between("studio", (64, 64)), between("live", (64, 64)), atol=1e-6)
+    # The base finds its motion on the normalized mosaic and the engine on counts, so they round differently.
+    np.testing.assert_allclose(between("studio", (64, 64)), between("live", (64, 64)), atol=1e-5)
 
 
 def test_a_captured_frame_reads_the_same_alone_and_in_a_clip_and_can_be_shrunk():

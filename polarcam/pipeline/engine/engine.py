@@ -58,9 +58,7 @@ class DeviceViewport:
 
     @cached_property
     def window(self) -> Tensors:
-        """Empty if it is the whole level."""
-        plan = self.plan
-        return {} if plan.is_whole_level else self._upload(rows=plan.rows.window, columns=plan.columns.window)
+        return self._upload(rows=self.plan.rows.window, columns=self.plan.columns.window)
 
     @cached_property
     def taps(self) -> Tensors:
@@ -169,7 +167,9 @@ class Engine:
         return frame.guides[side]
 
     def _cut_window(self, level: Tensor, viewport: DeviceViewport) -> Tensor:
-        return self._runtime.run(WINDOW, stokes=level, **viewport.window)["window"] if viewport.window else level
+        if viewport.plan.is_whole_level:
+            return level
+        return self._runtime.run(WINDOW, stokes=level, **viewport.window)["window"]
 
     def _resample(self, window: Tensor, viewport: DeviceViewport) -> Tensor:
         if viewport.plan.scale > 1 and (enlarged := self._levels.upsample(window, **viewport.queries)) is not None:
@@ -260,7 +260,8 @@ class Engine:
             return self._runtime.download(self._runtime.run(ROTATE, stokes=output.stokes, turn=turn)["rotated"])
         pending = self._runtime.download(output.stokes)
         # On the host a download is no copy, and what the caller changes must not reach later frames.
-        shared = reused and not self.on_gpu and output.source and not (output.viewport.window or output.viewport.taps)
+        is_level = output.source and output.viewport.plan.is_whole_level and not output.viewport.taps
+        shared = reused and is_level and not self.on_gpu
         return (lambda: copied(pending()[0])[None]) if shared else pending
 
     def warm_up(self, frame: Encoded, request: Request) -> None:
