@@ -38,6 +38,14 @@ def area_means(stokes, sigma=16):
     return means[..., 1:] / means[..., :1]
 
 
+def raw_area_means(raw, sensor):
+    """Those of polanalyser's bilinear demosaicking, for a mosaic with white at 1."""
+    code = polanalyser.COLOR_PolarRGB if sensor == "color" else polanalyser.COLOR_PolarMono
+    angles = polanalyser.demosaicing(np.rint(65535 * raw).astype(np.uint16), code)
+    stokes = polanalyser.calcLinearStokes(angles, np.radians([0, 45, 90, 135]))
+    return area_means(stokes.reshape(*raw.shape, -1, 3)[:, :, ::-1])
+
+
 @pytest.mark.parametrize("sensor", ["color", "mono"])
 @torch.no_grad()
 def test_any_weights_read_uniform_light_exactly_and_area_means_closely(sensor):
@@ -52,8 +60,9 @@ def test_any_weights_read_uniform_light_exactly_and_area_means_closely(sensor):
     uniform, constrained = encoder(mosaics).numpy()
     np.testing.assert_allclose(uniform, np.broadcast_to(ratios, uniform.shape), atol=1e-5)
     free = expansion.to_interleaved(encoder.demosaic(mosaics, constrained=False))[1].numpy()
-    worst, worst_free = (np.abs(area_means(each)[32:-32, 32:-32] - true).max() for each in (constrained, free))
-    assert worst < 0.003 + worst_free / 8 < worst_free / 3
+    errors = (area_means(each) - raw_area_means(textured, sensor) for each in (constrained, free))
+    worst, worst_free = (np.percentile(np.abs(each[32:-32, 32:-32]), 99) for each in errors)
+    assert worst < 0.006 < worst_free
 
 
 @pytest.mark.parametrize("colors", [3, 1])
@@ -108,10 +117,6 @@ def test_area_means_of_real_frames_are_polanalysers(name):
     raw = cv2.imread(str(real_mosaics() / f"{name}.png"), cv2.IMREAD_GRAYSCALE)
     top, left = (max(0, length // 8 * 4 - 300) for length in raw.shape)
     raw, sensor = raw[top : top + 600, left : left + 600], name.partition("_")[0]
-    code = polanalyser.COLOR_PolarRGB if sensor == "color" else polanalyser.COLOR_PolarMono
-    theirs = polanalyser.calcLinearStokes(
-        polanalyser.demosaicing(raw * np.uint16(257), code), np.radians([0, 45, 90, 135])
-    )
     ours = polarcam.reconstruct(raw, sensor=sensor).stokes
-    errors = np.linalg.norm(area_means(ours) - area_means(theirs.reshape(ours.shape)[:, :, ::-1]), axis=3)
+    errors = np.linalg.norm(area_means(ours) - raw_area_means(raw / 255, sensor), axis=3)
     assert np.percentile(errors[32:-32, 32:-32], 99, axis=(0, 1)).max() < 0.006

@@ -7,4 +7,8 @@ SLOPE = 0.15  # of the difference between two neighbours. A straight ramp would 
 
 LEVEL_GATES = 5  # S0's own and common, the polarization's own and common, and how much DoLP to keep
 FAINTEST_DOLP = 0.005
-MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.
+
+# The steps that make area means true. Each has a blur, in binomial passes over cells of 8 pixels, and the difference
+# from the raw sites that it allows, as a share of S0. A small area's mean has more noise and aliasing, so it gets more.
+MEAN_STEPS = ((1, 0.01), (2, 0.003), (4, 0.002), (4, 0.002))
+LEAST_LIGHT = 0.0003

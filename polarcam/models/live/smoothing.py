@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from polarcam.models.layers import blur, enlarge, halve
-from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEVEL_GATES, MEAN_TOLERANCE
+from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEAST_LIGHT, LEVEL_GATES, MEAN_STEPS
 from polarcam.polarimetry.mosaic import TILE, Sensor, stokes_from_sites
 from polarcam.polarimetry.stokes import Floats
 
@@ -55,13 +55,20 @@ def cell_filters(sensor: Sensor) -> Floats:
     return np.tile(stokes_from_sites(sensor).reshape(-1, TILE, TILE), (1, 4, 4)) * np.outer(tent, tent)
 
 
+def _light(planes: Tensor) -> Tensor:
+    return planes.chunk(3, dim=1)[0].relu() + LEAST_LIGHT
+
+
 def constrain_means(tiles: Tensor, means: Tensor) -> Tensor:
-    """Makes each colour's area means those of the raw sites, whatever the network did.
+    """Draws each colour's area means to those of the raw sites, whatever the network did.
 
     The difference is shared out in proportion to S0, so a bright area's does not spill into a dark one.
     """
     cells = halve(tiles)
-    light = blur(cells.chunk(3, dim=1)[0].relu() + DARKEST_S0, passes=2)
-    error = blur(means - cells, passes=2) / light.repeat(1, 3, 1, 1)
-    excess = error - error.clamp(-MEAN_TOLERANCE, MEAN_TOLERANCE)
-    return tiles + enlarge(excess, 2) * (tiles.chunk(3, dim=1)[0].relu() + DARKEST_S0).repeat(1, 3, 1, 1)
+    light, residual, corrections = _light(cells), means - cells, []
+    for passes, tolerance in MEAN_STEPS:
+        *differences, level = blur(torch.cat([residual, light], dim=1), passes).chunk(4, dim=1)
+        error = torch.cat([each / level for each in differences], dim=1)
+        corrections.append(error - error.clamp(-tolerance, tolerance))
+        residual = residual - corrections[-1] * torch.cat([light] * 3, dim=1)
+    return tiles + enlarge(sum(corrections[1:], corrections[0]), 2) * torch.cat([_light(tiles)] * 3, dim=1)

@@ -9,7 +9,7 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
-from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEVEL_GATES, MEAN_TOLERANCE
+from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEAST_LIGHT, LEVEL_GATES, MEAN_STEPS
 from polarcam.polarimetry.stokes import Floats
 
 F = np.float32
@@ -94,7 +94,7 @@ def _add_and_interleave(tiles: Floats, excess: Floats, out: Floats, band: Any) -
             part, color = divmod(plane, colors)
             s0, own, added = tiles[color, row], tiles[plane, row], excess[plane, row]
             for x in range(width):
-                line[x] = own[x] + added[x] * (max(s0[x], F(0)) + DARKEST)
+                line[x] = own[x] + added[x] * (max(s0[x], F(0)) + F(LEAST_LIGHT))
             for x in range(width):
                 pixels[np.uint64(x * len(tiles) + 3 * color + part)] = line[x]
 
@@ -107,9 +107,14 @@ def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:
     tiles = _blend(planes, _resize(cells, 2), gates[0, :LEVEL_GATES])
 
     cells = _resize(tiles, 0.5)
-    error = _blur(means[0] - cells, 2)
-    error.reshape(3, colors, *error.shape[1:])[:] /= _blur(np.maximum(cells[:colors], 0) + DARKEST, 2)
-    error -= error.clip(-MEAN_TOLERANCE, MEAN_TOLERANCE)
-    excess, out = _resize(error, 2), empty((*tiles.shape[1:], colors, 3))
+    light, shape = np.maximum(cells[:colors], 0) + F(LEAST_LIGHT), (3, colors, *cells.shape[1:])
+    residual, total = means[0] - cells, np.zeros(shape, F)
+    for passes, tolerance in MEAN_STEPS:
+        error = _blur(residual, passes).reshape(shape)
+        error /= _blur(light, passes)
+        error -= error.clip(-tolerance, tolerance)
+        total += error
+        residual -= (error * light).reshape(cells.shape)
+    excess, out = _resize(total.reshape(cells.shape), 2), empty((*tiles.shape[1:], colors, 3))
     in_bands(lambda *band: _add_and_interleave(tiles, excess, out, band), len(out), out.size)
     return (out[None],)
