@@ -169,6 +169,18 @@ def test_a_still_noisy_scene_does_not_pulse(middle, model, gain_db):
         assert np.all(np.abs(noise[0] / noise[1] - 1) < 0.08)  # a blend gives 0.71
 
 
+@pytest.mark.parametrize("scale", [0.25, 1])
+def test_a_flaw_that_moves_over_a_plain_ground_keeps_its_dolp(middle, scale):
+    random, raws = np.random.default_rng(0), []
+    for left in (120, 128):
+        dolp = np.zeros((SIDE, SIDE), np.float32)
+        dolp[120:128, left : left + 8] = 0.06
+        scene = stokes.from_polarization(np.full(3, 0.4), cv2.GaussianBlur(dolp, (0, 0), 0.8)[..., None], 0)
+        raws.append((add_noise(mosaic.sample(scene), 0, random) * 65535).astype(np.uint16))
+    first, made, _ = middle(*raws, "linear", scale)
+    assert made.stokes[..., 1].max() == pytest.approx(first.stokes[..., 1].max(), rel=0.05)  # a blend gives half
+
+
 def test_a_window_is_that_part_of_the_whole():
     interpolator, scenes = Interpolator(CpuRuntime()), [placed(BACK, shift)[:72, :88] for shift in (0, 9)]
     guides = [interpolator.prepare(mosaic.sample(scene)[None, None], scene[None]) for scene in scenes]

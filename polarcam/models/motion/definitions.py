@@ -88,22 +88,19 @@ class Guide(GraphModule):
 
 
 class Stillness(GraphModule):
-    """For each cell of `cell_px` sensor pixels: 1 where two frames' tile sums differ by noise alone, else down to 0."""
+    """For each cell of `cell_px` sensor pixels: the `rules.stillness` of two frames' tile sums."""
 
     inputs = {"first": image_input(4, TILE), "second": image_input(4, TILE)}  # noqa: RUF012
     outputs = ("still",)
 
     def __init__(self, cell_px: int) -> None:
         super().__init__()
-        self._tiles, self.smooth = cell_px // TILE, Smoothing(rules.STILLNESS_TAPS[cell_px], channels=2)
+        self._tiles, self.smooth = cell_px // TILE, Smoothing(rules.STILLNESS_TAPS[cell_px], channels=4)
 
     def forward(self, first: Tensor, second: Tensor) -> tuple[Tensor]:
-        squares = functional.pad((second - first).square(), (0, self._tiles - 1, 0, self._tiles - 1))
-        powers = functional.avg_pool2d(squares, self._tiles)
-        signal, noise = self.smooth(torch.cat([powers[:, :3].mean(dim=1, keepdim=True), powers[:, 3:]], dim=1)).unbind(
-            1
-        )
-        return (rules.stillness(signal, noise)[:, None],)
+        s0, polarized, noise = (second - first).split([1, 2, 1], dim=1)
+        changes = functional.pad(torch.cat([s0.square(), polarized, noise.square()], dim=1), (0, self._tiles - 1) * 2)
+        return (rules.stillness(*self.smooth(functional.avg_pool2d(changes, self._tiles)).split(1, dim=1)),)
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         inputs = super().sample_inputs(random)
@@ -210,9 +207,9 @@ class Blend(GraphModule):
 
 
 def _spread(cells: Tensor, rows: Tensor, columns: Tensor, per_pixel: float) -> Tensor:
-    """The values of the (frame, path, H, W, ...) cells in which these pixels lie."""
+    """The values of the (frame, path, H, W, ...) cells in which these pixels lie. `per_pixel` is a power of 2."""
     for axis, pixels in ((3, columns), (2, rows)):
-        cells = cells.index_select(axis, ((pixels + 0.5) * per_pixel).long())
+        cells = cells.index_select(axis, (pixels if per_pixel == 1 else pixels * per_pixel).long())
     return cells
 
 
@@ -268,11 +265,11 @@ class Warp(GraphModule):
         moves = reach * paths.permute(2, 0, 1, 3)
         pixels = torch.stack(torch.broadcast_tensors(columns[None], rows[:, None]), dim=-1)
         centres = torch.add(pixel_px / 2 - half_size, pixels, alpha=pixel_px)
-        places = _spread(moves[..., :2], rows, columns, 1 / per_cell) + centres  # from the middle, in sensor pixels
-
-        blocks = weights.permute(3, 2, 0, 4, 1, 5).flatten(4).flatten(2, 3)
-        shares, angles = _spread(blocks, rows, columns, CELL / per_cell), moves[..., 2]
-        cos, sin = (shares * _spread(each, rows, columns, 1 / per_cell) for each in (angles.cos(), angles.sin()))
+        angles = moves[..., 2:]
+        cells = _spread(torch.cat([moves[..., :2], angles.cos(), angles.sin()], dim=4), rows, columns, 1 / per_cell)
+        places = cells[..., :2] + centres  # from the middle, in sensor pixels
+        shares = _spread(weights.permute(3, 2, 0, 4, 1, 5).flatten(4).flatten(2, 3), rows, columns, CELL / per_cell)
+        cos, sin = (shares[..., None] * cells[..., 2:]).unbind(4)
         shrinking, mode = self._source_side > self._side, "bilinear" if lumas else "bicubic"
         grids = places / (half_size + source_px / 2 if shrinking else half_size)
         (a0, a1, a2), (b0, b1, b2) = (
@@ -314,9 +311,9 @@ class WarpFlags(GraphModule):
         tiles, reach = positions(frames[0]), torch.cat([-time, 1 - time]).reshape(2, 1, 1, 1, 1)
         shifts = (paths[..., :2].permute(2, 0, 1, 3) * (reach / TILE) + 0.5).floor()
         is_read = (weights.sum(dim=(4, 5)) > rules.LEAST_WEIGHT).float().permute(3, 2, 0, 1)
-        shifts, is_read = (
-            _spread(each, tiles[1, :, 0], tiles[0, 0], TILE / self._cell_px) for each in (shifts, is_read)
-        )
+        cells = torch.cat([shifts, is_read[..., None]], dim=4)
+        cells = _spread(cells, tiles[1, :, 0], tiles[0, 0], TILE / self._cell_px)
+        shifts, is_read = cells[..., :2], cells[..., 2]
         half_size = size_of(frames[0]).reshape(2) / 2
         grids = torch.addcmul((tiles.permute(1, 2, 0) + 0.5) / half_size - 1, shifts, 1 / half_size)
         # TensorRT has no bitwise OR. With DARK as a second digit, one sum counts the reads that have each flag.

@@ -107,7 +107,7 @@ class _Matcher(nn.Module):
             derivatives=_derivative_matrix(len(used)),
             steps=steps,
             tried=tried,
-            penalties=1 + rules.SEARCH_PENALTY * np.abs(tried).sum(axis=0)[:, None, None],
+            penalties=1 + level.search_penalty * np.abs(tried).sum(axis=0)[:, None, None],
         )
         self._level, self._side = level, len(used)
 
@@ -176,10 +176,13 @@ class _Matcher(nn.Module):
         centres = (positions(cells).flatten(1).T.contiguous() + 0.5) * (CELL / half_size) - 1
         scaled = (each / half_size for each in (reach.reshape(2, 1, 1, 1, 1), self.taps, self.points))
         grid = _Grid(centres, *scaled, half_size, half_size + 0.5)  # type: ignore[call-arg]
-        for offsets in self._level.propagations:
-            candidates, found = torch.cat([velocity, *found, *neighbours(velocity, offsets)]), []
-            velocity = self._choose(candidates, *self._patches(images, candidates, grid))
-        return self._refine(velocity, time, *self._patches(images, velocity, grid))
+        for offsets in self._level.steps:
+            if offsets == rules.LUCAS_KANADE:
+                velocity, match = self._refine(velocity, time, *self._patches(images, velocity, grid))
+            else:
+                candidates, found = torch.cat([velocity, *found, *neighbours(velocity, offsets)]), []
+                velocity = self._choose(candidates, *self._patches(images, candidates, grid))
+        return velocity, match
 
 
 class OpticalFlow(nn.Module):
@@ -188,7 +191,7 @@ class OpticalFlow(nn.Module):
     def __init__(self, pixel_px: int) -> None:
         super().__init__()
         self._pixel_px, self.halve = pixel_px, Smoothing(rules.PYRAMID_TAPS, stride=2)
-        self.levels = nn.ModuleList(_Matcher(level) for size, level in rules.LEVELS.items() if size >= pixel_px)
+        self.levels = nn.ModuleList(_Matcher(level) for level in rules.PYRAMIDS[pixel_px])
 
     def forward(self, first: Tensor, second: Tensor, time: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Takes two (1, 1, H, W) images and a (1,) time from 0 to 1.

@@ -52,8 +52,9 @@ def _padded(image: Floats, gain: Scalar) -> Floats:
 
 
 @compiled
-def _search(first: Floats, second: Floats, time: Scalar, radius: int, found: Floats, band: Any) -> None:
+def _search(first: Floats, second: Floats, time: Scalar, search: Any, found: Floats, band: Any) -> None:
     """Writes each cell's best whole-pixel velocity. A patch is 2 x 2 blocks, each shared by four cells."""
+    radius, speed_penalty = search
     (start, stop), columns, stride = band, found.shape[2], first.shape[1]
     line, blocks = np.empty(CELL * (columns + 1) + LANES, F), np.empty((stop - start + 1, columns + 1), F)
     least = np.full((stop - start, columns), np.inf, F)
@@ -71,7 +72,7 @@ def _search(first: Floats, second: Floats, time: Scalar, radius: int, found: Flo
                 target = blocks[row - start]
                 for x in range(columns + 1):
                     target[x] = line[U(4 * x)] + line[U(4 * x + 1)] + line[U(4 * x + 2)] + line[U(4 * x + 3)]
-            penalty = F(1 + rules.SEARCH_PENALTY * (abs(vx) + abs(vy)))
+            penalty = F(1 + speed_penalty * (abs(vx) + abs(vy)))
             for row in range(stop - start):
                 upper, lower, best = blocks[row], blocks[row + 1], least[row]
                 best_x, best_y = found[0, start + row], found[1, start + row]
@@ -219,7 +220,7 @@ def _on_cells(kernel: Any, shape: tuple[int, ...], *arguments: Any) -> Floats:
 def optical_flow(cell_px: int, first: Floats, second: Floats, time: Floats) -> tuple[Floats, ...]:
     """Equals `definitions.Flow(cell_px)`."""
     pixel_px = cell_px // CELL
-    levels = [level for size, level in rules.LEVELS.items() if size >= pixel_px]
+    levels = rules.PYRAMIDS[pixel_px]
     pyramid = [(np.ascontiguousarray(first[0, 0]), np.ascontiguousarray(second[0, 0]))]
     for _ in levels[1:]:
         pyramid.insert(0, (halved(pyramid[0][0]), halved(pyramid[0][1])))
@@ -228,16 +229,19 @@ def optical_flow(cell_px: int, first: Floats, second: Floats, time: Floats) -> t
         shape = 2, -(-before.shape[0] // CELL), -(-before.shape[1] // CELL)
         window = np.concatenate([level.window, np.zeros(LANES - PATCH), np.arange(LANES)], dtype=F)
         pair = _padded(before, F(1)), _padded(after, gain), time[0], window
-        found = _on_cells(_search, shape, *pair[:3], level.search_radius) if level.search_radius else None
+        search = level.search_radius, level.search_penalty
+        found = _on_cells(_search, shape, *pair[:3], search) if level.search_radius else None
         if velocity is None:
             velocity = found
             continue
         velocity = np.ascontiguousarray((2 * velocity).repeat(2, axis=2).repeat(2, axis=1)[:, : shape[1], : shape[2]])
-        for offsets in level.propagations:
-            extra, found = velocity if found is None else found, None
-            velocity = _on_cells(_propagate, shape, pair, velocity, extra, np.array(offsets))
         match = np.empty(shape, F)
-        velocity = _on_cells(_refine, shape, pair, velocity, match)
+        for offsets in level.steps:
+            if offsets == rules.LUCAS_KANADE:
+                velocity = _on_cells(_refine, shape, pair, velocity, match)
+            else:
+                extra, found = velocity if found is None else found, None
+                velocity = _on_cells(_propagate, shape, pair, velocity, extra, np.array(offsets))
     assert velocity is not None
     cut = rules.is_cut(match[0], match[1], gain, pyramid[0][0])
     return velocity[None] * F(pixel_px), match[None], np.array([gain]), np.array([cut], F)

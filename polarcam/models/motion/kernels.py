@@ -81,34 +81,32 @@ def guide(mosaic: NDArray[Any], levels: Floats) -> tuple[Floats, ...]:
 
 
 @compiled
-def _powers(first: Floats, second: Floats, tiles: int) -> Floats:
-    """(2, rows, columns): each cell's sum of the squared change, in the signal and in the noise."""
-    height, width = first.shape[1:]
-    powers = np.empty((2, -(-height // tiles), -(-width // tiles)), F)
-    lines = np.empty((2, powers.shape[2] * tiles), F)
-    for row in range(powers.shape[1]):
-        lines[:] = 0
-        for index in range(len(first)):
-            line, weight = (lines[0], F(1 / 3)) if index < 3 else (lines[1], F(1))
-            for y in range(row * tiles, min((row + 1) * tiles, height)):
-                before, after = first[index, y], second[index, y]
-                for x in range(width):
-                    line[x] += weight * (after[x] - before[x]) ** 2
-        for index in range(2):
-            for column in range(powers.shape[2]):
-                power = F(0)
-                for x in range(column * tiles, (column + 1) * tiles):
-                    power += lines[index, U(x)]
-                powers[index, row, column] = power / tiles**2
-    return powers
+def _changes(first: Floats, second: Floats, tiles: int) -> Floats:
+    """(4, rows, columns): each cell's mean change of the tile sums. The first and the last are squared."""
+    count, height, width = first.shape
+    means = np.empty((count, -(-height // tiles), -(-width // tiles)), F)
+    line = np.empty(means.shape[2] * tiles, F)
+    for index, row in np.ndindex(means.shape[:2]):
+        line[:], squared = 0, index == 0 or index == count - 1
+        for y in range(row * tiles, min((row + 1) * tiles, height)):
+            before, after = first[index, y], second[index, y]
+            for x in range(width):
+                change = after[x] - before[x]
+                line[x] += change * change if squared else change
+        for column in range(means.shape[2]):
+            change = F(0)
+            for x in range(column * tiles, (column + 1) * tiles):
+                change += line[U(x)]
+            means[index, row, column] = change / F(tiles**2)
+    return means
 
 
 def stillness(cell_px: int, first: Floats, second: Floats) -> tuple[Floats]:
     """Equals `definitions.Stillness(cell_px)`."""
     taps = np.array(rules.STILLNESS_TAPS[cell_px], F)
-    powers = _powers(np.ascontiguousarray(first[0]), np.ascontiguousarray(second[0]), cell_px // TILE)
-    signal, noise = (cv2.sepFilter2D(each, -1, taps, taps, borderType=cv2.BORDER_REPLICATE) for each in powers)
-    return (rules.stillness(signal, noise)[None, None],)
+    changes = _changes(np.ascontiguousarray(first[0]), np.ascontiguousarray(second[0]), cell_px // TILE)
+    smoothed = (cv2.sepFilter2D(each, -1, taps, taps, borderType=cv2.BORDER_REPLICATE) for each in changes)
+    return (rules.stillness(*smoothed)[None, None],)
 
 
 @inlined

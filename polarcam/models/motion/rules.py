@@ -40,24 +40,34 @@ def corners(distance: int) -> Offsets:
     return (distance, distance), (-distance, distance), (distance, -distance), (-distance, -distance)
 
 
-class Level(NamedTuple):
-    """The work on one level of the pyramid, in this order. All but the coarsest end with a Lucas-Kanade step."""
+LUCAS_KANADE: Offsets = ()
 
-    search_radius: int
-    """Every whole-pixel velocity up to this is tried, and the best is a candidate of the first propagation."""
-    propagations: tuple[Offsets, ...]
-    """In each, a cell takes the velocity of one of these neighbours if that matches better."""
+
+class Level(NamedTuple):
+    """The work on one level of the pyramid. The coarsest only searches."""
+
+    steps: tuple[Offsets, ...]
+    """Each is `LUCAS_KANADE`, or a propagation: a cell takes the velocity of one of these that matches better."""
     window: tuple[float, ...]
     """The weights along a patch. They sum to 1."""
+    search_radius: int = 0
+    """Every whole-pixel velocity up to this is tried, and the best is a candidate of the first propagation."""
+    search_penalty: float = 0
+    """Relative, for each pixel of speed. Without it, a long path from one plain area to another wins."""
 
 
 _WIDE, _NARROW = (tuple(np.divide(each, sum(each))) for each in ((1, 3, 4, 4, 4, 4, 3, 1), (0, 1, 2, 2, 2, 2, 1, 0)))
-# By the level's pixel size in sensor pixels. The second search finds things too small and fast for the coarse levels.
-LEVELS = {
-    16: Level(6, (), _WIDE),
-    8: Level(5, (sides(1), sides(3)), _WIDE),
-    4: Level(0, (sides(2),), _NARROW),
-    2: Level(0, (sides(2) + corners(1),), _NARROW),
+# From pixels that span 16 sensor pixels down to the size that is the key. The second search finds things too small and
+# fast for the first. The coarser flow is for display at a high rate, so it takes few steps.
+_COARSEST = Level((), _WIDE, 6, 0.2)
+PYRAMIDS = {
+    4: (_COARSEST, Level((sides(1), sides(3), LUCAS_KANADE), _WIDE, 5, 0.06), Level((sides(2), LUCAS_KANADE), _NARROW)),
+    2: (
+        _COARSEST,
+        Level((sides(1), LUCAS_KANADE, sides(3) + corners(1), LUCAS_KANADE, LUCAS_KANADE), _WIDE, 5, 0.06),
+        Level((sides(2), LUCAS_KANADE, sides(1) + corners(2), LUCAS_KANADE, LUCAS_KANADE), _WIDE),
+        Level((LUCAS_KANADE, sides(1) + corners(1), LUCAS_KANADE), _WIDE),
+    ),
 }
 
 DISTINCT_PX = 1.5  # per frame; paths that differ by less are one
@@ -69,17 +79,16 @@ OVERLAPS = np.ascontiguousarray(OVERLAPS, np.float32)
 
 # Costs are mean absolute differences of root luma.
 NOISE_FLOOR = 0.002
-SEARCH_PENALTY = 0.02  # relative, for each pixel of speed, so that plain areas stay at rest
 UNSEEN_COST, UNSEEN_WEIGHT = 0.05, 0.05  # the prior that decides for a patch which leaves the frame
 SWITCH_MARGIN = 1.01  # a cell keeps its velocity unless another is this much better
 SAME_VELOCITY = 0.3  # pixels of the level; Lucas-Kanade closes smaller differences
 MEAN_REMOVED = 0.9  # the share of a patch's change in brightness that is put down to lighting
 
 DOUBTED_GAIN = 0.12  # the change of root luma that motion alone may seem to cause
-STILL_BELOW, MOVING_ABOVE = 2, 4  # the power of the change between two frames over that of the noise
+STILL_BELOW, MOVING_ABOVE = 3, 7  # the power of the change between two frames over that of the noise
 STILLNESS_TAPS = {8: (1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16), 16: (1 / 4, 2 / 4, 1 / 4)}  # by cell size
 # It is a cut if this share of the cells has this RMS mismatch, or the whole frame has the larger one.
-CUT_SHARE, CUT_CELL_MISMATCH, CUT_MISMATCH = 0.3, 0.018, 0.03
+CUT_SHARE, CUT_CELL_MISMATCH, CUT_MISMATCH = 0.2, 0.018, 0.03
 CUT_GAIN = 1.3  # of root luma
 
 
@@ -135,9 +144,14 @@ def exposure_gain(before: Values, after: Values) -> Values:
     return 1 + change**5 / (change**4 + doubt**4 + 1e-12)
 
 
-def stillness(signal_power: Values, noise_power: Values) -> Values:
-    """1 where two frames differ by noise alone, and 0 where the scene changed."""
-    return ((MOVING_ABOVE - signal_power / (noise_power + 1e-12)) / (MOVING_ABOVE - STILL_BELOW)).clip(0, 1)
+def stillness(s0_power: Values, s1_change: Values, s2_change: Values, noise_power: Values) -> Values:
+    """1 where the nearer frame is to be held, down to 0, from local means of the change in `TILE_SUMS`.
+
+    A frame is held where intensity changed by noise alone, unless polarization changed over the whole neighbourhood.
+    A spot that shows in polarization alone cannot be followed, and a blend would halve it.
+    """
+    ratio = (s0_power + s1_change**2 + s2_change**2) / (noise_power + 1e-12)
+    return ((MOVING_ABOVE - ratio) / (MOVING_ABOVE - STILL_BELOW)).clip(0, 1)
 
 
 def is_cut(mismatch: Values, texture: Values, gain: Values, coarse: Values) -> Values:
