@@ -91,12 +91,19 @@ def test_what_leaves_the_frame_comes_from_the_frame_that_has_it(middle, model):
 @pytest.mark.parametrize("scale", [0.25, 0.5])
 @pytest.mark.parametrize("model", MODELS)
 def test_a_small_frame_is_within_a_decibel_of_the_full_one_shrunk(middle, model, scale):
-    def scene(time):
-        return disc_over(placed(BACK, -5 * time), FRONT, 13 * time)
+    """In the mean of intensity and DoLP, as the benchmarks compare models, over three crossings."""
 
-    small, full = (middle(sensed(scene(0)), sensed(scene(1)), model, each)[1].stokes for each in (scale, 1))
-    errors = [np.std(each - resized(scene(0.5), small.shape)) for each in (small, resized(full, small.shape))]
-    assert 20 * np.log10(errors[0] / errors[1]) < 1
+    def errors_db(made, truth):
+        made, truth = (np.stack([each[..., 0], np.hypot(each[..., 1], each[..., 2]) / each[..., 0]]) for each in (made, truth))
+        return 10 * np.log10(np.square(made - truth).mean(axis=(1, 2, 3)))
+
+    losses = []
+    for back, front in ((-5, 13), (3, -6), (10, 0)):
+        first, truth, second = (disc_over(placed(BACK, back * time), FRONT, front * time) for time in (0, 0.5, 1))
+        small, full = (middle(sensed(first), sensed(second), model, each)[1].stokes for each in (scale, 1))
+        truth = resized(truth, small.shape)
+        losses.append(errors_db(small, truth) - errors_db(resized(full, small.shape), truth))
+    assert np.mean(losses) < 1
 
 
 def test_mono_frames_are_interpolated(middle):
