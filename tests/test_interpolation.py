@@ -94,7 +94,9 @@ def test_a_small_frame_is_within_a_decibel_of_the_full_one_shrunk(middle, model,
     """In the mean of intensity and DoLP, as the benchmarks compare models, over three crossings."""
 
     def errors_db(made, truth):
-        made, truth = (np.stack([each[..., 0], np.hypot(each[..., 1], each[..., 2]) / each[..., 0]]) for each in (made, truth))
+        made, truth = (
+            np.stack([each[..., 0], np.hypot(each[..., 1], each[..., 2]) / each[..., 0]]) for each in (made, truth)
+        )
         return 10 * np.log10(np.square(made - truth).mean(axis=(1, 2, 3)))
 
     losses = []
@@ -106,9 +108,10 @@ def test_a_small_frame_is_within_a_decibel_of_the_full_one_shrunk(middle, model,
     assert np.mean(losses) < 1
 
 
-def test_mono_frames_are_interpolated(middle):
+@pytest.mark.parametrize("model", MODELS)
+def test_mono_frames_are_interpolated(middle, model):
     scenes = [placed(BACK, 22 * time)[:, :, :1] for time in (0, 0.5, 1)]
-    first, made, second = middle(sensed(scenes[0]), sensed(scenes[2]), "linear", 0.25, "mono")
+    first, made, second = middle(sensed(scenes[0]), sensed(scenes[2]), model, 0.25, "mono")
     errors = [np.std(each - resized(scenes[1], (64, 64))) for each in (made.stokes, (first.stokes + second.stokes) / 2)]
     assert errors[0] < 0.1 * errors[1]
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from polarcam.models.layers import compressed
 from polarcam.models.motion import rules
 from polarcam.models.motion.definitions import blend_weights, hold
 from polarcam.models.motion.flow import Smoothing, neighbours, positions, register_constants, size_of
@@ -42,10 +43,6 @@ class Evidence(NamedTuple):
 
 def _length(vectors: Tensor, axis: int) -> Tensor:
     return torch.linalg.vector_norm(vectors, dim=axis, keepdim=True)
-
-
-def _compressed(values: Tensor) -> Tensor:
-    return values / (values.abs() + 0.05).sqrt()
 
 
 def _sample(image: Tensor, grid: Tensor) -> Tensor:
@@ -126,7 +123,7 @@ class EvidenceGatherer(nn.Module):
         speeds = torch.cat(
             [relative, parting / 4, apart, from_own[:, :, 0], (unusual[:, 0] - unusual[:, 1]).abs()], dim=1
         )
-        features = torch.cat([_compressed(speeds / 8), pair[:, :, 2], confidence, is_own[:, :, 0].float()], dim=1)
+        features = torch.cat([compressed(speeds / 8), pair[:, :, 2], confidence, is_own[:, :, 0].float()], dim=1)
         return velocities, (apart >= DISTINCT_PX).float(), features
 
     def _polarization(

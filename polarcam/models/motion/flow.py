@@ -14,19 +14,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
+from polarcam.models.layers import extend
 from polarcam.models.motion import rules
 from polarcam.models.motion.rules import CELL, PATCH, Offsets
-
-
-def replicate_pad(image: Tensor, by: int) -> Tensor:
-    """Repeats the rim of (N, C, H, W) values."""
-    return functional.pad(image, (by, by, by, by), mode="replicate")
 
 
 def neighbours(values: Tensor, offsets: Offsets) -> list[Tensor]:
     """For each (x, y) offset, the (N, C, rows, columns) values of the cell that lies there."""
     reach = max(abs(each) for offset in offsets for each in offset)
-    padded = replicate_pad(values, reach)
+    padded = extend(values, reach)
     return [padded[..., reach + y : y - reach or None, reach + x : x - reach or None] for x, y in offsets]
 
 

@@ -60,7 +60,7 @@ class Field:
 class Interpolator:
     """Interpolates Stokes values along optical flow.
 
-    Across a cut, and where the frames differ by noise alone, the result is the nearer frame; at half time, the first.
+    Across a cut, and where intensity shows no motion, the result is the nearer frame; at half time, the first.
 
     Args:
         runtime: Runs the graphs.
