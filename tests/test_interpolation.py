@@ -93,11 +93,11 @@ def test_what_leaves_the_frame_comes_from_the_frame_that_has_it(middle, model):
 def test_a_small_frame_is_within_a_decibel_of_the_full_one_shrunk(middle, model, scale):
     """In the mean of intensity and DoLP, as the benchmarks compare models, over three crossings."""
 
+    def quantities(values):
+        return np.stack([values[..., 0], np.hypot(values[..., 1], values[..., 2]) / values[..., 0]])
+
     def errors_db(made, truth):
-        made, truth = (
-            np.stack([each[..., 0], np.hypot(each[..., 1], each[..., 2]) / each[..., 0]]) for each in (made, truth)
-        )
-        return 10 * np.log10(np.square(made - truth).mean(axis=(1, 2, 3)))
+        return 10 * np.log10(np.square(quantities(made) - quantities(truth)).mean(axis=(1, 2, 3)))
 
     losses = []
     for back, front in ((-5, 13), (3, -6), (10, 0)):
