@@ -177,7 +177,7 @@ def test_interpolation_goes_on_while_the_cpu_follows_a_moving_box():
     requests = [Request(1, 2, (left, 100, left + 10, 110), ("aop",)) for left in (60, 200, 340)]
     results = [result for both in zip(raws, requests, strict=True) for result in reconstructor.submit(*both)]
     assert [(result.step, result.box[0]) for result in results] == [(0, 0), (1, 144), (0, 144), (1, 288), (0, 288)]
-    assert reconstructor.encoded_pixels(raws[0], requests[0]) == 128 * 128
+    assert results[0].pictures["aop"].shape[:2] == (128, 128)
 
 
 @pytest.mark.parametrize("model", ["linear", "live"])

@@ -62,7 +62,7 @@ def test_a_region_means_the_same_place_at_any_scale_and_in_any_crop():
     frames = [polarcam.reconstruct(RAW, model="linear", scale=scale) for scale in (1, 2)]
     for x, y, width, height in random.integers([-20, -20, 30, 30], [600, 480, 200, 200], (12, 4)).tolist():
         region = Ellipse(x, y, width, height)
-        crop = Crop.around([region.box], RAW)
+        crop = Crop.around(region.box, RAW)
         assert crop.x <= max(x - MARGIN, 0) <= min(x + width + MARGIN, WIDTH) <= crop.x + crop.width <= WIDTH
         whole, finer, part = (
             polarcam.measure(f, region) for f in [*frames, reconstruct_once(Moment(RAW), Options("linear"), region)]
@@ -76,6 +76,16 @@ def test_the_network_reads_a_crop_as_it_reads_the_whole_frame():
     whole = polarcam.measure(polarcam.reconstruct(RAW), region)
     part = polarcam.measure(reconstruct_once(Moment(RAW), Options(), region), region)
     assert (part.s0, part.s1, part.s2) == pytest.approx((whole.s0, whole.s1, whole.s2), abs=5e-4)
+
+
+@pytest.mark.parametrize("edge", [125, 130, 133])
+def test_a_hard_edge_at_a_crops_rim_does_not_change_a_dark_region(edge):
+    scene, region = np.array(uniform(0.1, 30, (0.02,) * 3, (64, 384))), Rectangle(176, 0, 16, 64)
+    scene[:, :edge] = 1.6, 0, 0
+    raw = RawFrame(counts(scene, 65520), Layout(white_level=65520))
+    whole, part = polarcam.reconstruct(raw), reconstruct_once(Moment(raw), Options(), region)
+    assert part.corner[0] > 0
+    np.testing.assert_allclose(part.dolp[:, 176 - part.corner[0] :][:, :16], whole.dolp[:, 176:192], atol=5e-4)
 
 
 def test_a_profile_interpolates_stokes_values_and_knows_what_is_valid():

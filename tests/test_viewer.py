@@ -9,11 +9,12 @@ import pytest
 from support import counts, uniform, wait_until
 
 from polarcam import Layout, RawFrame, measure, reconstruct
+from polarcam.pipeline.crops import encoded_area
 from polarcam.pipeline.engine.requests import Result
 from polarcam.pipeline.reconstruction import Moment, Options
 from polarcam.pipeline.viewing import rendering
 from polarcam.pipeline.viewing import viewer as viewer_module
-from polarcam.pipeline.viewing.costs import CostModel, encoded_area
+from polarcam.pipeline.viewing.costs import CostModel
 from polarcam.pipeline.viewing.measuring import MeasurementRequest, MeasurementWorker
 from polarcam.pipeline.viewing.planning import ViewRequest
 from polarcam.pipeline.viewing.traces import Traces

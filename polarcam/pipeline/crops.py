@@ -7,19 +7,26 @@ from dataclasses import dataclass, replace
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.shapes import Box
 
-MARGIN = 48  # what lies further off changes a Stokes value by about 0.0002 at most
+MARGIN = 96  # with half of it, a hard edge at the crop's rim changes `live`'s DoLP in the box by up to 0.08
+VIEW_MARGIN = 48  # pictures need speed more
 ALIGNMENT = 16  # keeps the network's coarse cells where they are in the whole frame
 # Graphs are compiled for one size, so there are few.
 SIDES = (128, 192, 256, 320, 384, 448, 512, 640, 768, 1024, 1280, 1536, 2048, 3072, 4096, 6144)
 
 
-def _span(start: float, stop: float, length: int) -> tuple[int, int]:
+def _span(start: float, stop: float, length: int, margin: int) -> tuple[int, int]:
     start, stop = min(max(start, 0), length), min(max(stop, 0), length)
-    needed = stop - start + 2 * MARGIN + ALIGNMENT  # wherever it lies, so that panning keeps the size
+    needed = stop - start + 2 * margin + ALIGNMENT  # wherever it lies, so that panning keeps the size
     side = next((side for side in SIDES if side >= needed), length) + length % ALIGNMENT
     if side >= length:
         return 0, length
-    return min(max(ALIGNMENT * math.floor((start - MARGIN) / ALIGNMENT), 0), length - side), side
+    return min(max(ALIGNMENT * math.floor((start - margin) / ALIGNMENT), 0), length - side), side
+
+
+def encoded_area(box: Box, margin: int = VIEW_MARGIN) -> float:
+    """About the sensor pixels that the CPU encodes for this box."""
+    added = 2 * margin + ALIGNMENT
+    return (box[2] - box[0] + added) * (box[3] - box[1] + added)
 
 
 def bounding_box(boxes: Iterable[Box]) -> Box:
@@ -41,16 +48,12 @@ class Crop:
         return cls(0, 0, raw.mosaic.shape[1], raw.mosaic.shape[0])
 
     @classmethod
-    def around(cls, boxes: Iterable[Box], raw: RawFrame) -> "Crop":
-        """Large enough that the boxes read as they would in the whole frame."""
-        left, top, right, bottom = bounding_box(boxes)
-        x, width = _span(left, right, raw.mosaic.shape[1])
-        y, height = _span(top, bottom, raw.mosaic.shape[0])
+    def around(cls, box: Box, raw: RawFrame, margin: int = MARGIN) -> "Crop":
+        """Large enough that the box reads as it would in the whole frame."""
+        left, top, right, bottom = box
+        x, width = _span(left, right, raw.mosaic.shape[1], margin)
+        y, height = _span(top, bottom, raw.mosaic.shape[0], margin)
         return cls(x, y, width, height)
-
-    @property
-    def pixels(self) -> int:
-        return self.width * self.height
 
     def of(self, raw: RawFrame) -> RawFrame:
         if self == Crop.whole(raw):

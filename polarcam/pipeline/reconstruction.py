@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from polarcam.display.pictures import pictures
-from polarcam.pipeline.crops import Crop
+from polarcam.pipeline.crops import MARGIN, VIEW_MARGIN, Crop
 from polarcam.pipeline.engine.engine import DeviceViewport, Downloaded, Encoded, Engine, Output
 from polarcam.pipeline.engine.opening import model_for, open_engine
 from polarcam.pipeline.engine.requests import Request, Result
@@ -162,11 +162,7 @@ class Reconstructor:
     def _crop(self, raw: RawFrame, request: Request) -> Crop:
         if not request.box or (self.engine and self.engine.fixed_sizes):
             return Crop.whole(raw)
-        return Crop.around([request.box], raw)
-
-    def encoded_pixels(self, raw: RawFrame, request: Request) -> int:
-        """The area that the cost of encoding follows: the whole frame on a GPU, else a crop around the box."""
-        return self._crop(raw, request).pixels
+        return Crop.around(request.box, raw, VIEW_MARGIN if request.views else MARGIN)
 
     def _signature(self, raw: RawFrame, request: Request) -> object:
         """All that decides which graphs run, and at which sizes."""

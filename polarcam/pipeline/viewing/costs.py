@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from polarcam.pipeline.crops import encoded_area
 from polarcam.polarimetry.shapes import Box
 
 FALLBACK = "linear", "cpu", None
@@ -17,12 +18,6 @@ OPTIMISM = 1.5  # an old or estimated time may be this much too long, so such a 
 FIRST_RETRY_S, LAST_RETRY_S = 2.0, 32.0
 # A time is remembered for the longer of these, since timing a slow plan again stalls the picture.
 FORGET_S, FORGET_FRAMES = 60.0, 500
-MARGINS = 112  # about the pixels that the engine adds to the width and the height of a box, for context
-
-
-def encoded_area(box: Box) -> float:
-    """About the sensor pixels that the CPU encodes to draw this box."""
-    return (box[2] - box[0] + MARGINS) * (box[3] - box[1] + MARGINS)
 
 
 @dataclass(frozen=True)

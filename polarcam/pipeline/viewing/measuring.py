@@ -5,10 +5,10 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from polarcam.pipeline.crops import MARGIN, encoded_area
 from polarcam.pipeline.engine.opening import model_for
 from polarcam.pipeline.engine.requests import Request
 from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor
-from polarcam.pipeline.viewing.costs import encoded_area
 from polarcam.pipeline.workers import Worker, format_error
 from polarcam.polarimetry.frames import PolarFrame
 from polarcam.polarimetry.measurement import Histogram, Profile, Reading, histogram, measure, profile
@@ -88,7 +88,7 @@ class MeasurementWorker:
         cached = self._frames if self._frames_of == (moment, model) else {}
         self._frames, self._frames_of = {}, (moment, model)
         shapes: list[Shape] = [*request.regions.values(), *filter(None, [request.probe, request.line])]
-        area = sum(encoded_area(shape.box) for shape in shapes)
+        area = sum(encoded_area(shape.box, MARGIN) for shape in shapes)
         # Motion can come from anywhere, so an interpolated frame is never cropped.
         whole = moment.step or area >= moment.raw.mosaic.size
 
