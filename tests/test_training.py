@@ -24,6 +24,7 @@ from polarcam.training.checkpoints import Checkpoint
 from polarcam.training.config import load_config, preset_names
 from polarcam.training.live.losses import stokes_losses
 from polarcam.training.optimizer import Optimizer
+from polarcam.training.polarvsr.stages import PolarVsrCourse
 from polarcam.training.run import train
 
 TINY_PAPER = """
@@ -223,6 +224,14 @@ def test_from_record_through_train_to_process(cli, config, tmp_path):
     board = EventAccumulator(str(model / "tensorboard" / "enlarge")).Reload()
     assert [each.step for each in board.Scalars("validation/variation")] == [0, 2]
     assert board.Images("estimate and truth")
+
+
+def test_a_studio_on_a_base_of_an_earlier_format_is_saved_with_that_base(tmp_path, unexported):
+    start = shutil.copytree(find_model("studio").folder, tmp_path / "start")
+    shutil.unpack_archive(FIXTURES / "model-v4.zip", start / "base")
+    PolarVsrCourse(load_config(None, {"start_from": str(start)})).save(tmp_path / "tuned", {})
+    for path in (start / "base").glob("*.onnx"):
+        assert (tmp_path / "tuned" / "base" / path.name).read_bytes() == path.read_bytes()
 
 
 def test_a_fine_tuned_studio_keeps_its_own_base(cli, config, tmp_path, recording, unexported, monkeypatch):

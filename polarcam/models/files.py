@@ -50,6 +50,12 @@ class ModelFiles:
         """A trained model keeps its own copy of `live`, so that a later release cannot change its results."""
         return _read(SHIPPED / "live" if self.folder.parent == SHIPPED else self.folder / BASE)
 
+    def copy_to(self, folder: Path) -> None:
+        """Copies the description, the weights and the graphs, whose names depend on the format."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in (self.description, self.weights, *self.folder.glob("*.onnx")):
+            shutil.copyfile(path, folder / path.name)
+
     def describe(self, training: dict[str, Any]) -> None:
         content = {"format_version": FORMAT_VERSION, "network": self.network, "architecture": asdict(self.architecture)}
         self.description.write_text(json.dumps(content | {"training": training}, indent=2) + "\n", "utf-8")

@@ -1,5 +1,4 @@
 import logging
-import shutil
 from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
@@ -41,12 +40,9 @@ def run(arguments: Namespace) -> int:
         if path.exists() and not arguments.force:
             raise InputError(f"{path} exists. Choose another folder, or pass --force to replace it.")
     for source, model in copies.items():
-        model.folder.mkdir(parents=True, exist_ok=True)
-        stored = is_stored_live(source)  # its graphs are its only definition
-        if not model.folder.samefile(source.folder):
-            for path in (source.weights, source.description, *(source.folder.glob("*.onnx") if stored else ())):
-                shutil.copyfile(path, model.folder / path.name)
-        if not stored:
+        if not (model.folder.exists() and model.folder.samefile(source.folder)):
+            source.copy_to(model.folder)
+        if not is_stored_live(source):  # whose graphs are its only definition
             export_graphs(model)
     log.info("Wrote the graphs. Use them with --model %s", arguments.output)
     if arguments.tensorrt:

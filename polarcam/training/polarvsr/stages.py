@@ -1,6 +1,5 @@
 """PolarVSR's two stages: demosaicking alone, then demosaicking and enlarging."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -100,7 +99,5 @@ class PolarVsrCourse:
     def save(self, folder: Path, training: dict[str, Any]) -> None:
         copy_tasks(self._config.start_from, folder)
         if self._base:
-            (folder / BASE).mkdir(parents=True, exist_ok=True)
-            for path in (self._base.description, self._base.weights, *self._base.graphs):
-                shutil.copyfile(path, folder / BASE / path.name)
+            self._base.copy_to(folder / BASE)
         write_model(self._vsr, ModelFiles(folder, self._architecture), training)
