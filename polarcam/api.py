@@ -104,14 +104,14 @@ def stream(
 ) -> Iterator[PolarFrame]:
     """Reconstructs a clip, a camera or any other frames in order. N frames give (N - 1) * interpolate + 1."""
     from polarcam.capture.files.bare import ArrayReader
-    from polarcam.pipeline.reconstruction import Options, Reconstructor, overlap
+    from polarcam.pipeline.reconstruction import Options, Reconstructor, submit_all
 
     # Reading ahead would hold a camera's frame back until the next one came.
     stored = isinstance(frames, Clip | Sequence)
     with closing(Reconstructor(Options(os.fspath(model), backend, scale, interpolate))) as reconstructor:
         reader = ArrayReader(Hints(sensor, bits, black_level, origin=origin), loaded(calibration))
-        submitted = map(reconstructor.push, averaged(map(reader.frame, frames), average))
-        for results in overlap(submitted, lambda: stored and reconstructor.on_gpu):
+        raws = averaged(map(reader.frame, frames), average)
+        for results in submit_all(raws, reconstructor.push, lambda: stored and reconstructor.on_gpu):
             yield from results
 
 

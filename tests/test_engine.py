@@ -160,6 +160,18 @@ def test_overlap_reads_one_ahead_and_loses_nothing_to_an_error():
         assert order == expected
 
 
+@pytest.mark.parametrize("change", [{"layout": polarcam.Layout("mono")}, {"mosaic": np.full((64, 72), 100, np.uint8)}])
+def test_another_size_or_sensor_frees_the_engine_after_its_last_frame(gpu, monkeypatch, change):
+    monkeypatch.setattr("polarcam.pipeline.engine.opening.difference", lambda *_, **__: None)
+    monkeypatch.setattr("polarcam.pipeline.reconstruction.MAX_QUEUED_BYTES", 0)  # as for large frames
+    first, allocations = polarcam.RawFrame(np.full((64, 64), 100, np.uint8), polarcam.Layout()), []
+    for frame in polarcam.stream([first, replace(first, **change)], model="linear", backend="tensorrt"):
+        np.testing.assert_allclose(frame.intensity, 100 / 255, atol=1e-4)
+        allocations.append(set(gpu.memory.values()))
+    assert allocations[0]
+    assert allocations[0].isdisjoint(allocations[1])
+
+
 def test_a_held_frame_is_recoloured_and_zoomed_without_encoding():
     (reconstructor, runtime), (first, second) = on_gpu(), calibrated()
     moment, request = Moment(first, 0, second, 1, 2), Request(views=("dolp",))

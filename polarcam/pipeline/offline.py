@@ -15,7 +15,7 @@ from polarcam.pipeline.exports.recipe import ONE_FILE, Recipe, Take
 from polarcam.pipeline.exports.sheet import Sheet
 from polarcam.pipeline.exports.tables import table_writer
 from polarcam.pipeline.exports.video import snapshot_writer, video_writer
-from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, overlap, reconstruct_once, stokes_frame
+from polarcam.pipeline.reconstruction import Moment, Options, Reconstructor, reconstruct_once, stokes_frame, submit_all
 from polarcam.pipeline.workers import Progress
 from polarcam.polarimetry.averaging import averaged
 from polarcam.polarimetry.frames import PolarFrame, RawFrame
@@ -71,8 +71,8 @@ def takes(clip: Clip, indices: range, recipe: Recipe, damaged: list[int], progre
             request = _request(recipe, raw)
             return raw, [map(stokes_frame, each.submit(raw, request)) for each in reconstructors]
 
-        submitted = map(submit, averaged(frames(), recipe.average))
-        for raw, streams in overlap(submitted, lambda: any(each.on_gpu for each in reconstructors)):
+        raws = averaged(frames(), recipe.average)
+        for raw, streams in submit_all(raws, submit, lambda: any(each.on_gpu for each in reconstructors)):
             for first in streams[0] if streams else [None]:
                 yield Take(first.raw, (first, *map(next, streams[1:]))) if first else Take(raw)
                 del first  # or two full-size frames would be held

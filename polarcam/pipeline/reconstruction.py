@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import TypeVar
 
 from polarcam.display.pictures import pictures
@@ -87,6 +87,14 @@ def overlap(handles: Iterable[Handle], enabled: Callable[[], bool]) -> Iterator[
     yield from waiting
 
 
+def submit_all(
+    raws: Iterable[RawFrame], submit: Callable[[RawFrame], Handle], read_ahead: Callable[[], bool]
+) -> Iterator[Handle]:
+    """`overlap` for a stream. It never reads ahead across a change of size or sensor, which closes the engine."""
+    for _, alike in groupby(raws, lambda raw: (raw.mosaic.shape, raw.layout.sensor)):
+        yield from overlap(map(submit, alike), read_ahead)
+
+
 def _queue(pending: Iterator[Pending], ahead: int) -> Iterator[Result]:
     """Starts `ahead` outputs now, and one more each time that one is taken."""
     started = deque(islice(pending, ahead))
@@ -125,14 +133,16 @@ class _Plan:
 
 
 class Reconstructor:
-    """Serves one model for frames of any size and any request. It opens its engine on the first frame.
+    """Serves one model for frames of any size and any request. It belongs to one thread.
 
-    It belongs to one thread.
+    It opens an engine on the first frame, and another if the size or the sensor changes, since what is compiled for
+    one size holds much memory.
     """
 
     def __init__(self, options: Options, log_level: int = logging.INFO) -> None:
         self.options, self._log_level = options, log_level
         self.engine: Engine | None = None
+        self._opened_shape: tuple[int, ...] | None = None
         self._estimating = Estimating(options.model, options.backend)
         self._previous: _Frame | None = None
         self._last_step_ns = math.inf
@@ -150,12 +160,14 @@ class Reconstructor:
         return bool(self.engine and self.engine.on_gpu)
 
     def _open(self, raw: RawFrame, request: Request) -> Engine:
-        if self.engine is None or self.engine.sensor != raw.layout.sensor:
+        resized = self._opened_shape not in (None, raw.mosaic.shape)
+        if self.engine is None or self.engine.sensor != raw.layout.sensor or resized:
             self.close()
             model, backend, (height, width) = self.options.model, self.options.backend, raw.mosaic.shape
             if backend == "auto" and not request.views and model_for(model, raw.layout.sensor) == "linear":
                 backend = "cpu"  # the filter takes less time than the download of its result would
             self.engine = open_engine(model, backend, raw.layout.sensor, (max(height, 64), max(width, 64)))
+            self._opened_shape = raw.mosaic.shape
             log.log(self._log_level, "Model %s on the %s back end.", self.engine.model, self.engine.backend)
         return self.engine
 
@@ -168,7 +180,7 @@ class Reconstructor:
         """All that decides which graphs run, and at which sizes."""
         crop, zooms = self._crop(raw, request), self.engine and self.engine.fixed_sizes and request.pane
         sizes = self.engine.viewport(raw, request).plan.tensor_shape if self.engine and zooms else request.scale
-        frame = raw.layout.sensor, raw.mosaic.dtype, raw.calibration is None, crop.width, crop.height
+        frame = raw.layout.sensor, raw.mosaic.shape, raw.mosaic.dtype, raw.calibration is None, crop.width, crop.height
         return frame, sizes, request.interpolate > 1, frozenset(request.views), request.display.marks == "none"
 
     def is_ready(self, raw: RawFrame, request: Request) -> bool:
@@ -287,7 +299,7 @@ class Reconstructor:
     def close(self) -> None:
         self.reset()
         self._held_frames, self._held_output, self._compiled = [], None, set()
-        engine, self.engine = self.engine, None
+        engine, self.engine, self._opened_shape = self.engine, None, None
         if engine:
             engine.close()
 
