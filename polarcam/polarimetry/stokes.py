@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.floating[Any]]
 
-COMPONENTS = 9  # of a colour pixel: three colours of S0, S1 and S2
 ANGLES_DEG = (0, 45, 90, 135)
 # Malus's law: what an ideal polarizer at each angle passes of S0, S1 and S2.
 ANGLES_FROM_STOKES = np.array([[1, 1, 0], [1, 0, 1], [1, -1, 0], [1, 0, -1]], np.float32) / 2
