@@ -50,10 +50,10 @@ class ModelFiles:
         """A trained model keeps its own copy of `live`, so that a later release cannot change its results."""
         return _read(SHIPPED / "live" if self.folder.parent == SHIPPED else self.folder / BASE)
 
-    def copy_to(self, folder: Path) -> None:
+    def copy_to(self, folder: Path, *, graphs: bool = True) -> None:
         """Copies the description, the weights and the graphs, whose names depend on the format."""
         folder.mkdir(parents=True, exist_ok=True)
-        for path in (self.description, self.weights, *self.folder.glob("*.onnx")):
+        for path in (self.description, self.weights, *(self.folder.glob("*.onnx") if graphs else ())):
             shutil.copyfile(path, folder / path.name)
 
     def describe(self, training: dict[str, Any]) -> None:

@@ -40,9 +40,10 @@ def run(arguments: Namespace) -> int:
         if path.exists() and not arguments.force:
             raise InputError(f"{path} exists. Choose another folder, or pass --force to replace it.")
     for source, model in copies.items():
+        stored = is_stored_live(source)  # its graphs are its only definition
         if not (model.folder.exists() and model.folder.samefile(source.folder)):
-            source.copy_to(model.folder)
-        if not is_stored_live(source):  # whose graphs are its only definition
+            source.copy_to(model.folder, graphs=stored)
+        if not stored:
             export_graphs(model)
     log.info("Wrote the graphs. Use them with --model %s", arguments.output)
     if arguments.tensorrt:
