@@ -112,6 +112,17 @@ def test_each_colour_keeps_its_own_polarization_on_a_texture():
         assert np.abs(read[:, 1:] / read[:, :1] - true).max() < 0.004
 
 
+@pytest.mark.parametrize("colors", [3, 1])
+def test_a_bright_panel_does_not_spill_into_the_shade_beside_it(colors):
+    panel = np.pad(np.ones((41, 41), np.float32), ((61, 58), (60, 59)))
+    share = cv2.GaussianBlur(panel, (0, 0), 0.8)[..., None, None]
+    scene = ((1 - share) * [0.2, 0.02, 0] + share * [1.6, 0, 0]).repeat(colors, axis=2)
+    frame = polarcam.reconstruct(
+        RawFrame(mosaic.sample(scene), Layout("color" if colors == 3 else "mono", white_level=1))
+    )
+    assert np.abs(frame.dolp - 0.1)[cv2.dilate(panel, np.ones((17, 17))) == 0].max() < 0.04
+
+
 @pytest.mark.parametrize("name", ["color_carlight", "color_album", "color_gate", "mono_fruits"])
 def test_area_means_of_real_frames_are_polanalysers(name):
     raw = cv2.imread(str(real_mosaics() / f"{name}.png"), cv2.IMREAD_GRAYSCALE)

@@ -8,7 +8,9 @@ SLOPE = 0.15  # of the difference between two neighbours. A straight ramp would 
 LEVEL_GATES = 5  # S0's own and common, the polarization's own and common, and how much DoLP to keep
 FAINTEST_DOLP = 0.005
 
-# The steps that make area means true. Each has a blur, in binomial passes over cells of 8 pixels, and the difference
-# from the raw sites that it allows, as a share of S0. A small area's mean has more noise and aliasing, so it gets more.
-MEAN_STEPS = ((1, 0.01), (2, 0.003), (4, 0.002), (4, 0.002))
+# The steps that make area means true, on cells of 8 pixels.
+MEAN_STEPS, MEAN_PASSES = 4, 2  # the second counts binomial passes
+MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.
+MEAN_RELAXATION = 1.5  # steps that overshoot converge sooner
+LARGEST_MEAN_CORRECTION = 0.2
 LEAST_LIGHT = 0.0003

@@ -5,7 +5,17 @@ import torch
 from torch import Tensor
 
 from polarcam.models.layers import blur, enlarge, halve
-from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEAST_LIGHT, LEVEL_GATES, MEAN_STEPS
+from polarcam.models.live.constants import (
+    DARKEST_S0,
+    FAINTEST_DOLP,
+    LARGEST_MEAN_CORRECTION,
+    LEAST_LIGHT,
+    LEVEL_GATES,
+    MEAN_PASSES,
+    MEAN_RELAXATION,
+    MEAN_STEPS,
+    MEAN_TOLERANCE,
+)
 from polarcam.polarimetry.mosaic import TILE, Sensor, stokes_from_sites
 from polarcam.polarimetry.stokes import Floats
 
@@ -56,19 +66,21 @@ def cell_filters(sensor: Sensor) -> Floats:
 
 
 def _light(planes: Tensor) -> Tensor:
-    return planes.chunk(3, dim=1)[0].relu() + LEAST_LIGHT
+    """Each plane's S0, kept above zero."""
+    return torch.cat([planes.chunk(3, dim=1)[0].relu() + LEAST_LIGHT] * 3, dim=1)
 
 
 def constrain_means(tiles: Tensor, means: Tensor) -> Tensor:
     """Draws each colour's area means to those of the raw sites, whatever the network did.
 
-    The difference is shared out in proportion to S0, so a bright area's does not spill into a dark one.
+    These are steps towards the least change of (S0, S1, S2) / S0 that does so. That change grows with S0, so the
+    aliasing at a strong edge goes to its bright side, where it is small beside the light.
     """
     cells = halve(tiles)
-    light, residual, corrections = _light(cells), means - cells, []
-    for passes, tolerance in MEAN_STEPS:
-        *differences, level = blur(torch.cat([residual, light], dim=1), passes).chunk(4, dim=1)
-        error = torch.cat([each / level for each in differences], dim=1)
-        corrections.append(error - error.clamp(-tolerance, tolerance))
-        residual = residual - corrections[-1] * torch.cat([light] * 3, dim=1)
-    return tiles + enlarge(sum(corrections[1:], corrections[0]), 2) * torch.cat([_light(tiles)] * 3, dim=1)
+    light, difference = _light(cells), means - cells
+    tolerance = MEAN_TOLERANCE * blur(light, MEAN_PASSES)
+    step_size, change = MEAN_RELAXATION / blur(light * light, MEAN_PASSES), torch.zeros_like(light)
+    for _ in range(MEAN_STEPS):
+        error = blur(difference - change * light, MEAN_PASSES)
+        change = change + light * blur(step_size * (error - error.clamp(-tolerance, tolerance)), MEAN_PASSES)
+    return tiles + enlarge(change.clamp(-LARGEST_MEAN_CORRECTION, LARGEST_MEAN_CORRECTION), 2) * _light(tiles)

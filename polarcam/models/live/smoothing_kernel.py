@@ -9,7 +9,17 @@ import numpy as np
 from polarcam.core.bands import in_bands
 from polarcam.core.compiled import compiled
 from polarcam.core.memory import empty
-from polarcam.models.live.constants import DARKEST_S0, FAINTEST_DOLP, LEAST_LIGHT, LEVEL_GATES, MEAN_STEPS
+from polarcam.models.live.constants import (
+    DARKEST_S0,
+    FAINTEST_DOLP,
+    LARGEST_MEAN_CORRECTION,
+    LEAST_LIGHT,
+    LEVEL_GATES,
+    MEAN_PASSES,
+    MEAN_RELAXATION,
+    MEAN_STEPS,
+    MEAN_TOLERANCE,
+)
 from polarcam.polarimetry.stokes import Floats
 
 F = np.float32
@@ -99,6 +109,19 @@ def _add_and_interleave(tiles: Floats, excess: Floats, out: Floats, band: Any) -
                 pixels[np.uint64(x * len(tiles) + 3 * color + part)] = line[x]
 
 
+def _mean_correction(cells: Floats, means: Floats) -> Floats:
+    light = np.maximum(cells[: len(cells) // 3], 0) + F(LEAST_LIGHT)
+    tolerance = F(MEAN_TOLERANCE) * _blur(light, MEAN_PASSES)
+    step_size = F(MEAN_RELAXATION) / _blur(light * light, MEAN_PASSES)
+    changes = np.zeros((3, *light.shape), F)
+    for change, difference in zip(changes, np.split(means - cells, 3), strict=True):
+        for _ in range(MEAN_STEPS):
+            error = _blur(difference - change * light, MEAN_PASSES)
+            error -= np.minimum(np.maximum(error, -tolerance), tolerance)
+            change += light * _blur(step_size * error, MEAN_PASSES)
+    return changes.reshape(cells.shape).clip(-LARGEST_MEAN_CORRECTION, LARGEST_MEAN_CORRECTION)
+
+
 def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:
     """Takes and gives what the graph does."""
     planes, colors = estimate[0], estimate.shape[1] // 3
@@ -106,15 +129,6 @@ def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:
     cells = _blend(cells, _blur(cells, 2), _resize(gates[0, LEVEL_GATES:], 0.5))
     tiles = _blend(planes, _resize(cells, 2), gates[0, :LEVEL_GATES])
 
-    cells = _resize(tiles, 0.5)
-    light, shape = np.maximum(cells[:colors], 0) + F(LEAST_LIGHT), (3, colors, *cells.shape[1:])
-    residual, total = means[0] - cells, np.zeros(shape, F)
-    for passes, tolerance in MEAN_STEPS:
-        error = _blur(residual, passes).reshape(shape)
-        error /= _blur(light, passes)
-        error -= error.clip(-tolerance, tolerance)
-        total += error
-        residual -= (error * light).reshape(cells.shape)
-    excess, out = _resize(total.reshape(cells.shape), 2), empty((*tiles.shape[1:], colors, 3))
+    excess, out = _resize(_mean_correction(_resize(tiles, 0.5), means[0]), 2), empty((*tiles.shape[1:], colors, 3))
     in_bands(lambda *band: _add_and_interleave(tiles, excess, out, band), len(out), out.size)
     return (out[None],)

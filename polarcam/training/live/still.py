@@ -12,7 +12,7 @@ from polarcam.models.live.encoder import Encoder
 from polarcam.models.live.expansion import to_interleaved, to_planar
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.sensor_noise import noise_sigma
-from polarcam.polarimetry.stokes import Floats
+from polarcam.polarimetry.stokes import Floats, from_polarization
 from polarcam.training.config import Config
 from polarcam.training.course import Arrays, Batch, Outcome, Stage
 from polarcam.training.data.footage import Footage, pick
@@ -22,6 +22,7 @@ from polarcam.training.live.losses import stokes_losses
 
 SPOTTED_SHARE = 0.25  # of the samples
 FADED_SHARE, GRAINY_SHARE = 0.5, 0.6  # of those with spots
+SHADED_SHARE = 0.1  # of those without
 VISIBLE_FROM, VISIBLE_AT = 3, 6  # a spot's signal-to-noise ratio
 LEAST_RELATIVE_NOISE = 0.004
 
@@ -44,6 +45,21 @@ def _as_inspected_part(scene: Floats, random: np.random.Generator) -> Floats:
     return scene
 
 
+def _with_bright_shapes(scene: Floats, random: np.random.Generator) -> Floats:
+    """The scene in shade, behind far brighter lines, glints and panels. Their polarization must not spill into it."""
+    side, cover = len(scene), np.zeros(scene.shape[:2], np.uint8)
+    for _ in range(random.integers(1, 5)):
+        angle = random.uniform(0, 180) if random.random() < 0.6 else 0
+        size = log_uniform(random, 1, side), log_uniform(random, 1, side / 2)
+        corners = cv2.boxPoints((side * random.random(2), size[:: random.choice([-1, 1])], angle))
+        cv2.fillConvexPoly(cover, np.rint(corners).astype(np.int32), (1,))
+    share = cv2.GaussianBlur(cover.astype(np.float32), (0, 0), random.uniform(0.3, 1.2))[..., None, None]
+    dolp, aop = random.random() ** 3, random.uniform(0, np.pi)
+    bright = from_polarization(random.uniform(0.3, 0.9) * random.uniform(0.6, 1, scene.shape[2]), dolp, aop)
+    dimming = log_uniform(random, 0.02, 0.3) / max(float(scene[::4, ::4, :, 0].mean()), 0.3)
+    return np.asarray(np.float32(dimming) * (1 - share) * scene + share * bright, np.float32)
+
+
 def _add_random_spots(scene: Floats, gain_db: float, random: np.random.Generator) -> tuple[Floats, Floats]:
     """Changes the scene in place. Returns the cover and the three numbers that the loss takes."""
     spots, light = random_spots(len(scene), random), max(float(scene[::4, ::4, :, 0].mean()) / 2, 1e-4)
@@ -61,6 +77,8 @@ def draw_still(source: Footage, side: int, colors: int, random: np.random.Genera
     if source.is_exact and random.random() < SPOTTED_SHARE:
         scene = _as_inspected_part(scene, random)
         cover, spots = _add_random_spots(scene, gain_db, random)
+    elif source.is_exact and random.random() < SHADED_SHARE:
+        scene = _with_bright_shapes(scene, random)
     mosaic = source.sensed(scene, random, gain_db)
     return {"mosaic": mosaic, "truth": source.target(scene), "cover": cover, "spots": spots}
 
