@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from polarcam.polarimetry.frames import RawFrame
 from polarcam.polarimetry.shapes import Box
 
-MARGIN = 96  # with half of it, a hard edge at the crop's rim changes `live`'s DoLP in the box by up to 0.08
+MARGIN = 112  # with 48, a hard edge at the crop's rim changes `live`'s DoLP in the box by up to 0.08
 VIEW_MARGIN = 48  # pictures need speed more
 ALIGNMENT = 16  # keeps the network's coarse cells where they are in the whole frame
 # Graphs are compiled for one size, so there are few.
