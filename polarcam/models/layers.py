@@ -60,6 +60,13 @@ def halve(image: Tensor) -> Tensor:
     return functional.avg_pool2d(image, 2)
 
 
+def blurred_half(image: Tensor) -> Tensor:
+    """`halve(blur(image))` in one step."""
+    channels, taps = int(image.shape[1]), np.array([1, 3, 3, 1]) / 8
+    kernel = constant([[np.outer(taps, taps)]] * channels, image)
+    return functional.conv2d(extend(image), kernel, stride=2, groups=channels)
+
+
 def gradients(image: Tensor) -> tuple[Tensor, Tensor]:
     """Central differences along x and y."""
     padded = extend(image)

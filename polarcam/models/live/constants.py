@@ -9,7 +9,7 @@ LEVEL_GATES = 5  # S0's own and common, the polarization's own and common, and h
 FAINTEST_DOLP = 0.005
 
 # The steps that make area means true, on cells of 8 pixels.
-MEAN_STEPS, MEAN_PASSES = 4, 2  # the second counts binomial passes
+MEAN_STEPS, MEAN_PASSES = 3, 2  # the second counts binomial passes
 MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.
 MEAN_RELAXATION = 1.5  # steps that overshoot converge sooner
 LARGEST_MEAN_CORRECTION = 0.2

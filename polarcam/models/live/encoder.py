@@ -15,7 +15,7 @@ from polarcam.models.layers import Trunk, blur, conv, extend, packed_kernel, sil
 from polarcam.models.linear.filters import WINDOW, site_filters
 from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS
 from polarcam.models.live.expansion import expand_full, expand_half, to_interleaved
-from polarcam.models.live.smoothing import GATES, cell_filters, constrain_means, smooth
+from polarcam.models.live.smoothing import GATES, bilinear_filters, constrain_means, smooth
 from polarcam.polarimetry.mosaic import ANGLE_INDEX, TILE, Sensor, color_count, stokes_from_sites
 
 SITES = TILE * TILE
@@ -26,14 +26,14 @@ DETAIL_GAIN = 5  # brings usual contrasts near 1
 
 
 class Encoding(NamedTuple):
-    """What the encoder makes of a mosaic. All but `means` have one pixel for each tile."""
+    """What the encoder makes of a mosaic, with one pixel for each tile."""
 
     estimate: Tensor
     """The Stokes values before smoothing."""
     gates: Tensor
     """For `smooth`."""
     means: Tensor
-    """Stokes values of 8 x 8 pixels, from the raw sites alone, for `constrain_means`."""
+    """Stokes values from the raw sites alone, for `constrain_means`."""
     detail: Tensor
     """For `expand_half`, then `expand_full`."""
 
@@ -91,7 +91,7 @@ class Encoder(nn.Module):
     """Demosaicks for one sensor."""
 
     base_kernel: Tensor
-    cell_kernel: Tensor
+    bilinear_kernel: Tensor
     local_kernel: Tensor
     noise_kernel: Tensor
 
@@ -104,7 +104,7 @@ class Encoder(nn.Module):
         # I0 + I90 - I45 - I135 is zero for any uniform light, so in smooth areas it measures the noise.
         noise = np.where(ANGLE_INDEX % 2, -0.25, 0.25).reshape(1, SITES, 1, 1)
         for name, kernel in (
-            ("cell_kernel", packed_kernel(_planar(cell_filters(sensor)))),
+            ("bilinear_kernel", packed_kernel(_planar(bilinear_filters(sensor)))),
             ("local_kernel", _planar(stokes_from_sites(sensor))[..., None, None]),
             ("noise_kernel", torch.tensor(noise, dtype=torch.float32)),
         ):
@@ -139,7 +139,7 @@ class Encoder(nn.Module):
         padded = extend(packed)
         added, shading = correction.split([3 * self.colors, 1], dim=1)
         estimate = functional.conv2d(padded, self.base_kernel) + 0.05 * (added * level + shading * local)
-        return Encoding(estimate, gates, functional.conv2d(padded, self.cell_kernel, stride=2), details)
+        return Encoding(estimate, gates, functional.conv2d(padded, self.bilinear_kernel), details)
 
     def demosaic(self, packed: Tensor, *, constrained: bool = True) -> Tensor:
         """Planar Stokes values at the sensor's size."""

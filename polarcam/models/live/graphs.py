@@ -51,7 +51,7 @@ class Smooth(Graph[LiveNetwork]):
     inputs = {  # noqa: RUF012
         "estimate": Example((1, 9, ROWS, COLUMNS), (2, 3)),
         "gates": Example((1, GATES, ROWS, COLUMNS), (2, 3)),
-        "means": Example((1, 9, ROWS // 2, COLUMNS // 2), (2, 3)),
+        "means": Example((1, 9, ROWS, COLUMNS), (2, 3)),
     }
     outputs = ("stokes",)
 
@@ -64,7 +64,7 @@ class SmoothMono(Smooth):
 
     inputs = Smooth.inputs | {
         "estimate": Example((1, 3, ROWS, COLUMNS), (2, 3)),
-        "means": Example((1, 3, ROWS // 2, COLUMNS // 2), (2, 3)),
+        "means": Example((1, 3, ROWS, COLUMNS), (2, 3)),
     }
 
 

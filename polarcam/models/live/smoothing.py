@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polarcam.models.layers import blur, enlarge, halve
+from polarcam.models.layers import blur, blurred_half, enlarge, halve
 from polarcam.models.live.constants import (
     DARKEST_S0,
     FAINTEST_DOLP,
@@ -58,11 +58,11 @@ def smooth(estimate: Tensor, gates: Tensor) -> Tensor:
     return _blend(estimate, enlarge(cells, 2), gates[:, :LEVEL_GATES])
 
 
-def cell_filters(sensor: Sensor) -> Floats:
-    """(colours * 3, 16, 16): a cell's mean Stokes values when each site is interpolated bilinearly on its own."""
-    period, taps = TILE if sensor == "color" else 2, np.arange(4 * TILE)
+def bilinear_filters(sensor: Sensor) -> Floats:
+    """(colours * 3, 12, 12): a tile's mean Stokes values when each site is interpolated bilinearly on its own."""
+    period, taps = TILE if sensor == "color" else 2, np.arange(3 * TILE)
     tent = np.maximum(1 - np.abs(taps[TILE:-TILE, None] - taps) / period, 0).mean(axis=0) * TILE / period
-    return np.tile(stokes_from_sites(sensor).reshape(-1, TILE, TILE), (1, 4, 4)) * np.outer(tent, tent)
+    return np.tile(stokes_from_sites(sensor).reshape(-1, TILE, TILE), (1, 3, 3)) * np.outer(tent, tent)
 
 
 def _light(planes: Tensor) -> Tensor:
@@ -76,8 +76,7 @@ def constrain_means(tiles: Tensor, means: Tensor) -> Tensor:
     These are steps towards the least change of (S0, S1, S2) / S0 that does so. That change grows with S0, so the
     aliasing at a strong edge goes to its bright side, where it is small beside the light.
     """
-    cells = halve(tiles)
-    light, difference = _light(cells), means - cells
+    light, difference = _light(halve(tiles)), blurred_half(means - tiles)
     tolerance = MEAN_TOLERANCE * blur(light, MEAN_PASSES)
     step_size, change = MEAN_RELAXATION / blur(light * light, MEAN_PASSES), torch.zeros_like(light)
     for _ in range(MEAN_STEPS):

@@ -27,7 +27,7 @@ DARKEST, FAINTEST_SQUARED = F(DARKEST_S0), F(FAINTEST_DOLP**2)
 
 
 def _blur(planes: Floats, passes: int) -> Floats:
-    taps, out = np.array([comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)], F), np.empty_like(planes)
+    taps, out = np.array([comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)], F), empty(planes.shape)
     for plane, blurred in zip(planes, out, strict=True):
         cv2.sepFilter2D(plane, -1, taps, taps, blurred, borderType=cv2.BORDER_REPLICATE)
     return out
@@ -109,17 +109,18 @@ def _add_and_interleave(tiles: Floats, excess: Floats, out: Floats, band: Any) -
                 pixels[np.uint64(x * len(tiles) + 3 * color + part)] = line[x]
 
 
-def _mean_correction(cells: Floats, means: Floats) -> Floats:
-    light = np.maximum(cells[: len(cells) // 3], 0) + F(LEAST_LIGHT)
+def _mean_correction(tiles: Floats, means: Floats) -> Floats:
+    light = np.maximum(_resize(tiles[: len(tiles) // 3], 0.5), 0) + F(LEAST_LIGHT)
     tolerance = F(MEAN_TOLERANCE) * _blur(light, MEAN_PASSES)
     step_size = F(MEAN_RELAXATION) / _blur(light * light, MEAN_PASSES)
+    differences = _resize(_blur(np.subtract(means, tiles, out=empty(tiles.shape)), 1), 0.5)
     changes = np.zeros((3, *light.shape), F)
-    for change, difference in zip(changes, np.split(means - cells, 3), strict=True):
+    for change, difference in zip(changes, np.split(differences, 3), strict=True):
         for _ in range(MEAN_STEPS):
             error = _blur(difference - change * light, MEAN_PASSES)
             error -= np.minimum(np.maximum(error, -tolerance), tolerance)
             change += light * _blur(step_size * error, MEAN_PASSES)
-    return changes.reshape(cells.shape).clip(-LARGEST_MEAN_CORRECTION, LARGEST_MEAN_CORRECTION)
+    return changes.reshape(differences.shape).clip(-LARGEST_MEAN_CORRECTION, LARGEST_MEAN_CORRECTION)
 
 
 def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:
@@ -129,6 +130,6 @@ def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:
     cells = _blend(cells, _blur(cells, 2), _resize(gates[0, LEVEL_GATES:], 0.5))
     tiles = _blend(planes, _resize(cells, 2), gates[0, :LEVEL_GATES])
 
-    excess, out = _resize(_mean_correction(_resize(tiles, 0.5), means[0]), 2), empty((*tiles.shape[1:], colors, 3))
+    excess, out = _resize(_mean_correction(tiles, means[0]), 2), empty((*tiles.shape[1:], colors, 3))
     in_bands(lambda *band: _add_and_interleave(tiles, excess, out, band), len(out), out.size)
     return (out[None],)
