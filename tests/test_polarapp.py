@@ -148,17 +148,20 @@ def test_the_normals_of_a_ball_point_outwards_whatever_the_calibration_calls_zer
 def test_zooming_in_does_not_change_the_normals():
     raw = polarcam.RawFrame(counts(ball(640)[0], 65535), polarcam.Layout(bits=16, white_level=65535))
     whole, part = (
-        Reconstructor(Options("linear")).render(Moment(raw), Request(box=box)).frame.normals
+        Reconstructor(Options("linear")).render(Moment(raw), Request(box=box)).frame
         for box in (None, (368, 240, 378, 250))
     )
-    assert metrics.normal_scores(part.reshape(-1, 3), whole[192:320, 320:448].reshape(-1, 3))["mean_deg"] < 2
+    (left, top), (height, width) = part.corner, part.stokes.shape[:2]
+    same = whole.normals[top : top + height, left : left + width]
+    assert width < 640 / 2
+    assert metrics.normal_scores(part.normals.reshape(-1, 3), same.reshape(-1, 3))["mean_deg"] < 2
 
 
 def test_a_stream_finds_each_network_once_and_a_crop_has_one_overview(monkeypatch):
     finding, overviews = Mock(wraps=find_task), Mock(wraps=estimating.linear_stokes)
     monkeypatch.setattr(estimating, "find_task", finding)
     monkeypatch.setattr(estimating, "linear_stokes", overviews)
-    reconstructor, raw = Reconstructor(Options("linear")), polarcam.RawFrame(counts(ball(192)[0]), polarcam.Layout())
+    reconstructor, raw = Reconstructor(Options("linear")), polarcam.RawFrame(counts(ball(320)[0]), polarcam.Layout())
     for _ in range(3):
         frame = reconstructor.render(Moment(raw), Request(box=(0, 0, 8, 8))).frame
         assert frame.normals.shape == frame.transmission.shape

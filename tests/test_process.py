@@ -106,12 +106,12 @@ def test_bad_options_are_refused_before_any_output(cli, recording, tmp_path, fla
     assert not (tmp_path / "out").exists()
 
 
-def test_mono_data_use_linear_and_say_so(cli, tmp_path):
+def test_mono_data_use_live_with_upsampling_and_interpolation(cli, tmp_path):
     path = write_recording(tmp_path / "mono.mcap", synthetic_frames(2, sensor="mono")[1])
     assert (
         cli("process", path, "-o", tmp_path / "out", "--interpolate", 2, "--scale", 2, "--outputs", "dolp,valid") == 0
     )
-    assert "mono data use the linear model" in cli.err
+    assert "Model live" in cli.err
     assert cv2.imread(str(tmp_path / "out" / "valid_000002.png")).shape == (320, 384, 3)
 
 

@@ -140,7 +140,7 @@ def test_lives_loss_charges_for_the_missed_share_of_a_spot():
         return stokes_losses(estimate, truth, (cover, torch.tensor([[0.05, 0, 1]])))["spots"]
 
     assert loss(1) < loss(0.7) < loss(0.2)
-    assert loss(1.3) == pytest.approx(loss(0.7))
+    assert loss(1.3) > loss(0.7)
 
 
 @pytest.mark.parametrize("mixed_precision", [False, True])

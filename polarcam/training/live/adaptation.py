@@ -32,7 +32,7 @@ def noise_of(mosaic: Floats) -> Floats:
     """
     side = len(mosaic) // TILE
     sites = mosaic.reshape(side, TILE, side, TILE).swapaxes(1, 2).reshape(side, side, -1)
-    relative = np.abs(sites @ TILE_SUMS[3]) / np.sqrt(np.maximum(sites.mean(axis=2), DARKEST_LEVEL))
+    relative = np.abs(sites @ TILE_SUMS[3].ravel()) / np.sqrt(np.maximum(sites.mean(axis=2), DARKEST_LEVEL))
     return np.asarray(np.median(relative) / 0.6745 * np.sqrt(np.maximum(mosaic, DARKEST_LEVEL)), np.float32)
 
 

@@ -55,6 +55,7 @@ def stokes_losses(estimate: Tensor, truth: Tensor, spots: tuple[Tensor, Tensor] 
         cover, (first, second, visible) = spots[0][:, None] * inner, spots[1][..., None, None, None].unbind(1)
         missed = _per_sample(cover * s0 * (x * first + y * second))
         missed = missed / (_per_sample(cover * cover * s0 * (first * first + second * second)) + 1e-9)
+        missed = missed + 2 * missed.relu()  # or plain parts' spots are amplified, to make up for textured ones'
         terms["spots"] = (visible.flatten() * (missed.square() + 0.04).sqrt()).mean()
     return {name: WEIGHTS[name] * term for name, term in terms.items()}
 

@@ -22,7 +22,8 @@ from polarcam.training.live.losses import stokes_losses
 
 SPOTTED_SHARE = 0.25  # of the samples
 FADED_SHARE, GRAINY_SHARE = 0.5, 0.6  # of those with spots
-SHADED_SHARE = 0.1  # of those without
+SHADED_SHARE, FRINGED_SHARE = 0.1, 0.12  # of those that are left
+FRINGE_PERIODS_PX = (9, 80)
 VISIBLE_FROM, VISIBLE_AT = 3, 6  # a spot's signal-to-noise ratio
 LEAST_RELATIVE_NOISE = 0.004
 
@@ -60,6 +61,27 @@ def _with_bright_shapes(scene: Floats, random: np.random.Generator) -> Floats:
     return np.asarray(np.float32(dimming) * (1 - share) * scene + share * bright, np.float32)
 
 
+def _with_fringes(scene: Floats, random: np.random.Generator) -> Floats:
+    """A stressed, clear part before polarized light: dense fringes, which lie differently for each colour."""
+    side, colors = len(scene), scene.shape[2]
+    phase, axis, outline = (
+        cv2.resize(random.normal(size=(3, 3)).astype(np.float32), (side, side), None, 0, 0, cv2.INTER_CUBIC)
+        for _ in range(3)
+    )
+    phase *= 2 * np.pi / log_uniform(random, *FRINGE_PERIODS_PX) / np.hypot(*np.gradient(phase)).mean()
+    wavenumbers = (1 + random.uniform(0.05, 0.25) * np.array([-1, 0, 1])[:colors]).astype(np.float32)
+    fringes = np.sin((phase[..., None] + np.float32(random.uniform(0, 20))) * wavenumbers)
+    # Circular light gives only the fringes' part. Linear light also keeps its part along the axis.
+    doubled = (np.float32(random.uniform(0, 2 * np.pi)) + np.float32(random.uniform(0, 0.8)) * axis)[..., None]
+    cos, sin = np.cos(doubled), np.sin(doubled)
+    along, across = (cos, sin * fringes) if random.random() < 0.5 else (0 * cos, fringes)
+    mean = scene[::4, ::4, :, 0].mean(axis=(0, 1))
+    s0 = mean + np.float32(log_uniform(random, 0.01, 1)) * (scene[..., 0] - mean)
+    polarized = np.float32(min(1, random.uniform(0.2, 1.4))) * s0
+    part = np.stack([s0, polarized * (cos * along + sin * across), polarized * (sin * along - cos * across)], axis=-1)
+    return scene + (0.5 + side / 8 * (outline + 0.7)).clip(0, 1)[..., None, None] * (part - scene)
+
+
 def _add_random_spots(scene: Floats, gain_db: float, random: np.random.Generator) -> tuple[Floats, Floats]:
     """Changes the scene in place. Returns the cover and the three numbers that the loss takes."""
     spots, light = random_spots(len(scene), random), max(float(scene[::4, ::4, :, 0].mean()) / 2, 1e-4)
@@ -79,6 +101,8 @@ def draw_still(source: Footage, side: int, colors: int, random: np.random.Genera
         cover, spots = _add_random_spots(scene, gain_db, random)
     elif source.is_exact and random.random() < SHADED_SHARE:
         scene = _with_bright_shapes(scene, random)
+    elif source.is_exact and random.random() < FRINGED_SHARE:
+        scene = _with_fringes(scene, random)
     mosaic = source.sensed(scene, random, gain_db)
     return {"mosaic": mosaic, "truth": source.target(scene), "cover": cover, "spots": spots}
 
