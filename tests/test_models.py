@@ -122,6 +122,15 @@ def test_a_live_model_of_each_later_format_still_gives_what_it_gave(folder, vers
     np.testing.assert_allclose(np.array(frames)[:, ::8, ::8], results["stokes"], atol=0.005)
 
 
+@pytest.mark.parametrize(("sensor", "backend"), [("color", "cpu"), ("mono", "torch")])
+def test_a_model_of_format_5_still_gives_what_it_gave(folder, sensor, backend):
+    model = folder(5)
+    results = np.load(model / "frames.npz")
+    raws = [RawFrame(each, Layout(sensor), index, index) for index, each in enumerate(results[f"{sensor}_mosaics"])]
+    frames = [frame.stokes for frame in polarcam.stream(raws, model=model, backend=backend, scale=1.5, interpolate=2)]
+    np.testing.assert_allclose(np.array(frames)[:, ::8, ::8], results[f"{sensor}_stokes"], atol=0.005)
+
+
 def test_a_stored_model_in_strips_leaves_no_seams(folder, monkeypatch):
     raws, results = probe_frames(shape=(720, 64)), []
     with closing(open_engine(str(folder(4)), "cpu")) as engine:
