@@ -10,6 +10,7 @@ FAINTEST_DOLP = 0.005
 
 # The steps that make area means true, on cells of 8 pixels.
 MEAN_STEPS, MEAN_PASSES = 3, 2  # the second counts binomial passes
+STEP_SIZE_PASSES = 3  # wider, so that the shade beside a bright area does not take up its aliasing
 MEAN_TOLERANCE = 0.002  # of S0. Smaller differences from the raw sites are mostly their noise.
 MEAN_RELAXATION = 1.5  # steps that overshoot converge sooner
 LARGEST_MEAN_CORRECTION = 0.2

@@ -1,12 +1,16 @@
 """The network cut into the graphs that runtimes run."""
 
+from typing import Any
+
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from polarcam.engines.definition import Example
 from polarcam.models.graph import Graph
-from polarcam.models.layers import constant
+from polarcam.models.layers import constant, enlarge
 from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS
 from polarcam.models.live.encoder import Encoder
 from polarcam.models.live.expansion import expand_full, expand_half, to_interleaved, to_planar
@@ -37,6 +41,11 @@ class Encode(Graph[Encoder]):
         )
         *planes, detail = self.network.encode(packed)
         return *planes, detail.permute(0, 2, 3, 1)
+
+    def sample_inputs(self, random: np.random.Generator) -> dict[str, NDArray[Any]]:
+        """A smooth texture. No lens gives white noise of full contrast, and 16 bits round it far more."""
+        coarse = torch.from_numpy(random.random((1, 1, ROWS, COLUMNS), np.float32))
+        return {"mosaic": (0.1 + 0.8 * enlarge(coarse, TILE)).numpy()}
 
 
 class EncodeMono(Encode):

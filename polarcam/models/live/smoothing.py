@@ -15,6 +15,7 @@ from polarcam.models.live.constants import (
     MEAN_RELAXATION,
     MEAN_STEPS,
     MEAN_TOLERANCE,
+    STEP_SIZE_PASSES,
 )
 from polarcam.polarimetry.mosaic import TILE, Sensor, stokes_from_sites
 from polarcam.polarimetry.stokes import Floats
@@ -78,7 +79,7 @@ def constrain_means(tiles: Tensor, means: Tensor) -> Tensor:
     """
     light, difference = _light(halve(tiles)), blurred_half(means - tiles)
     tolerance = MEAN_TOLERANCE * blur(light, MEAN_PASSES)
-    step_size, change = MEAN_RELAXATION / blur(light * light, MEAN_PASSES), torch.zeros_like(light)
+    step_size, change = MEAN_RELAXATION / blur(light * light, STEP_SIZE_PASSES), torch.zeros_like(light)
     for _ in range(MEAN_STEPS):
         error = blur(difference - change * light, MEAN_PASSES)
         change = change + light * blur(step_size * (error - error.clamp(-tolerance, tolerance)), MEAN_PASSES)

@@ -19,6 +19,7 @@ from polarcam.models.live.constants import (
     MEAN_RELAXATION,
     MEAN_STEPS,
     MEAN_TOLERANCE,
+    STEP_SIZE_PASSES,
 )
 from polarcam.polarimetry.stokes import Floats
 
@@ -112,7 +113,7 @@ def _add_and_interleave(tiles: Floats, excess: Floats, out: Floats, band: Any) -
 def _mean_correction(tiles: Floats, means: Floats) -> Floats:
     light = np.maximum(_resize(tiles[: len(tiles) // 3], 0.5), 0) + F(LEAST_LIGHT)
     tolerance = F(MEAN_TOLERANCE) * _blur(light, MEAN_PASSES)
-    step_size = F(MEAN_RELAXATION) / _blur(light * light, MEAN_PASSES)
+    step_size = F(MEAN_RELAXATION) / _blur(light * light, STEP_SIZE_PASSES)
     differences = _resize(_blur(np.subtract(means, tiles, out=empty(tiles.shape)), 1), 0.5)
     changes = np.zeros((3, *light.shape), F)
     for change, difference in zip(changes, np.split(differences, 3), strict=True):
