@@ -115,7 +115,7 @@ def test_clipped_dark_and_dead_pixels_stay_marked():
     sensor.gain[30, 41] = 0
     made = calibrated(sensor)
     valid = [polarcam.reconstruct(sensor.frame(level), model="linear", calibration=made).valid for level in (0.4, 0, 2)]
-    assert (valid[0][30, 41].any(), valid[0][:16].all(), valid[1].any(), valid[2].any()) == (False, True, False, False)
+    assert (valid[0][30, 41].any(), valid[0][:12].all(), valid[1].any(), valid[2].any()) == (False, True, False, False)
 
 
 def test_polarized_light_alone_is_enough_and_one_clip_may_hold_all_angles():

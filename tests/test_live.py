@@ -123,11 +123,10 @@ def test_a_bright_panel_does_not_spill_into_the_shade_beside_it(colors):
     assert np.abs(frame.dolp - 0.1)[cv2.dilate(panel, np.ones((17, 17))) == 0].max() < 0.04
 
 
-@pytest.mark.parametrize("name", ["color_carlight", "color_album", "color_gate", "mono_fruits"])
+@pytest.mark.parametrize("name", ["color_carlight", "color_album", "color_lake", "mono_through_glass"])
 def test_area_means_of_real_frames_are_polanalysers(name):
     raw = cv2.imread(str(real_mosaics() / f"{name}.png"), cv2.IMREAD_GRAYSCALE)
-    top, left = (max(0, length // 8 * 4 - 300) for length in raw.shape)
-    raw, sensor = raw[top : top + 600, left : left + 600], name.partition("_")[0]
+    sensor = name.partition("_")[0]
     ours = polarcam.reconstruct(raw, sensor=sensor).stokes
     errors = np.linalg.norm(area_means(ours) - raw_area_means(raw / 255, sensor), axis=3)
     assert np.percentile(errors[32:-32, 32:-32], 99, axis=(0, 1)).max() < 0.006

@@ -155,7 +155,7 @@ def test_marks_follow_a_moving_highlight():
     ]
     middle = list(polarcam.stream(frames, interpolate=2))[1]
     assert (middle.marks[46, 62:74] == CLIPPED).all()
-    assert middle.valid[46, [46, 92]].all()
+    assert middle.valid[46, [42, 96]].all()
 
 
 def test_a_polarizer_turning_through_zero_is_interpolated_the_short_way():

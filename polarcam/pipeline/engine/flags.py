@@ -13,7 +13,7 @@ from polarcam.polarimetry.stokes import Floats
 
 DARK_COUNTS = 2
 DARK_BELOW = 0.002  # of the range: about 20 electrons without gain
-REACH_TILES = 3  # one for the filters, one for resizing, and one for most of what the network adds
+REACH_TILES = 4  # one for the filters, one for resizing, and two for most of what the network adds
 F = np.float32
 
 
