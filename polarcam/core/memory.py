@@ -13,7 +13,7 @@ from polarcam.core.bands import in_bands
 Floats = NDArray[np.floating[Any]]
 
 REUSED_VALUES = range(1_000_000, 50_000_000)  # up to one full frame of Stokes values
-MOST_SPARE = 4
+MOST_SPARE_VALUES = 70_000_000
 _spare: dict[object, Floats] = {}
 
 
@@ -36,8 +36,10 @@ def copied(values: Floats) -> Floats:
 
 def _offer(block: Floats) -> None:
     _spare[object()] = block
-    for key in list(_spare)[:-MOST_SPARE]:
-        _spare.pop(key, None)
+    total = 0
+    for key, kept in reversed(list(_spare.items())):
+        if (total := total + kept.size) > MOST_SPARE_VALUES:
+            _spare.pop(key, None)
 
 
 def _lent(block: Floats, shape: Sequence[int]) -> Floats:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polarcam.core.errors import BackendError, InputError
+from polarcam.core.memory import empty
 from polarcam.engines.runtime import Graph, Shapes, Tensors, shapes_of
 
 MAX_CACHED_GRAPHS = 32
@@ -86,7 +87,7 @@ class _Request:
     def __call__(self, inputs: Tensors) -> list[NDArray[Any]]:
         # The request keeps bare pointers, so it holds no array alive between calls. All are set anew each time.
         arrays = [np.require(inputs[name], requirements=["C", "W", "A"]) for name in self._inputs]
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        outputs = [empty(shape) if dtype == np.float32 else np.empty(shape, dtype) for shape, dtype in self._outputs]
         for index, array in enumerate(arrays):
             self._request.set_input_tensor(index, self._tensor(array, shared_memory=True))
         for index, array in enumerate(outputs):

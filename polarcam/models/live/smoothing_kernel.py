@@ -1,5 +1,6 @@
 """The CPU's kernel for the graph `Smooth`. `smoothing.py` defines it, step for step."""
 
+from collections.abc import Callable
 from math import comb
 from typing import Any
 
@@ -27,18 +28,25 @@ F = np.float32
 DARKEST, FAINTEST_SQUARED = F(DARKEST_S0), F(FAINTEST_DOLP**2)
 
 
+def _blur_plane(plane: Floats, passes: int, out: Floats | None = None) -> Floats:
+    taps = np.array([comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)], F)
+    return np.asarray(cv2.sepFilter2D(plane, -1, taps, taps, out, borderType=cv2.BORDER_REPLICATE), F)
+
+
+def _each_plane(work: Callable[[int], object], planes: Floats) -> None:
+    in_bands(lambda *band: list(map(work, range(*band))), len(planes), 4 * planes.size)
+
+
 def _blur(planes: Floats, passes: int) -> Floats:
-    taps, out = np.array([comb(2 * passes, tap) / 4**passes for tap in range(2 * passes + 1)], F), empty(planes.shape)
-    for plane, blurred in zip(planes, out, strict=True):
-        cv2.sepFilter2D(plane, -1, taps, taps, blurred, borderType=cv2.BORDER_REPLICATE)
+    out = empty(planes.shape)
+    _each_plane(lambda index: _blur_plane(planes[index], passes, out[index]), planes)
     return out
 
 
 def _resize(planes: Floats, factor: float) -> Floats:
     """Bilinear, which for a half is the mean of 2 x 2 pixels."""
     out = empty((len(planes), round(factor * planes.shape[1]), round(factor * planes.shape[2])))
-    for plane, resized in zip(planes, out, strict=True):
-        cv2.resize(plane, resized.shape[::-1], resized, interpolation=cv2.INTER_LINEAR)
+    _each_plane(lambda index: cv2.resize(planes[index], out.shape[:0:-1], out[index]), planes)
     return out
 
 
@@ -111,17 +119,24 @@ def _add_and_interleave(tiles: Floats, excess: Floats, out: Floats, band: Any) -
 
 
 def _mean_correction(tiles: Floats, means: Floats) -> Floats:
-    light = np.maximum(_resize(tiles[: len(tiles) // 3], 0.5), 0) + F(LEAST_LIGHT)
-    tolerance = F(MEAN_TOLERANCE) * _blur(light, MEAN_PASSES)
-    step_size = F(MEAN_RELAXATION) / _blur(light * light, STEP_SIZE_PASSES)
-    differences = _resize(_blur(np.subtract(means, tiles, out=empty(tiles.shape)), 1), 0.5)
-    changes = np.zeros((3, *light.shape), F)
-    for change, difference in zip(changes, np.split(differences, 3), strict=True):
+    colors = len(tiles) // 3
+    lights = np.maximum(_resize(tiles[:colors], 0.5), 0) + F(LEAST_LIGHT)
+    tolerances = F(MEAN_TOLERANCE) * _blur(lights, MEAN_PASSES)
+    step_sizes = F(MEAN_RELAXATION) / _blur(lights * lights, STEP_SIZE_PASSES)
+    changes = np.zeros((len(tiles), *lights.shape[1:]), F)
+
+    def correct(index: int) -> None:
+        light, tolerance, step_size = (each[index % colors] for each in (lights, tolerances, step_sizes))
+        difference = cv2.resize(_blur_plane(means[index] - tiles[index], 1), light.shape[::-1])
+        change = changes[index]
         for _ in range(MEAN_STEPS):
-            error = _blur(difference - change * light, MEAN_PASSES)
+            error = _blur_plane(difference - change * light, MEAN_PASSES)
             error -= np.minimum(np.maximum(error, -tolerance), tolerance)
-            change += light * _blur(step_size * error, MEAN_PASSES)
-    return changes.reshape(differences.shape).clip(-LARGEST_MEAN_CORRECTION, LARGEST_MEAN_CORRECTION)
+            change += light * _blur_plane(step_size * error, MEAN_PASSES)
+        change.clip(-LARGEST_MEAN_CORRECTION, LARGEST_MEAN_CORRECTION, out=change)
+
+    _each_plane(correct, tiles)
+    return changes
 
 
 def smooth(estimate: Floats, gates: Floats, means: Floats) -> tuple[Floats]:

@@ -85,7 +85,8 @@ def _results(engine: Engine, shape: tuple[int, int]) -> Iterator[tuple[Downloade
 
 
 def _stokes_difference(values: Floats, expected: Floats, interpolated: bool) -> str | None:
-    error = np.abs(values - expected).reshape(-1, values.shape[2] * 3)
+    # Rounding grows with the value, so where S0 is over 1 the error is taken as a share of it.
+    error = (np.abs(values - expected) / np.maximum(expected[..., :1], 1)).reshape(-1, values.shape[2] * 3)
     if interpolated and np.isfinite(error).all():
         worst_of_pixel = error.max(axis=1)
         error = error[worst_of_pixel <= np.quantile(worst_of_pixel, 1 - TIED_SHARE)]
