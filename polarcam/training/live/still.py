@@ -52,7 +52,7 @@ def _with_bright_shapes(scene: Floats, random: np.random.Generator) -> Floats:
     for _ in range(random.integers(1, 5)):
         angle = random.uniform(0, 180) if random.random() < 0.6 else 0
         size = log_uniform(random, 1, side), log_uniform(random, 1, side / 2)
-        corners = cv2.boxPoints((side * random.random(2), size[:: random.choice([-1, 1])], angle))
+        corners = cv2.boxPoints(((side * random.random(2)).tolist(), size[:: random.choice([-1, 1])], angle))
         cv2.fillConvexPoly(cover, np.rint(corners).astype(np.int32), (1,))
     share = cv2.GaussianBlur(cover.astype(np.float32), (0, 0), random.uniform(0.3, 1.2))[..., None, None]
     dolp, aop = random.random() ** 3, random.uniform(0, np.pi)
