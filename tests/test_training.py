@@ -297,7 +297,7 @@ def test_two_processes_adapt_to_raw_frames_as_one_that_saw_both_batches(config, 
     batches = [loop._on_device(stage.draw(scenes, np.random.default_rng([0, 0, 0, rank])), "cpu") for rank in (0, 1)]
     (sum(sum(stage.judge(batch, 0).losses.values()) for batch in batches) / 2).backward()
     mean_gradient, momentum = (
-        course.network.encoder.trunk.conditions[0].weight.grad,
+        course.network.encoder.trunk.stem.weight.grad,
         weights(tmp_path / "two", "adapt")["optimizer.0.0.momentum"],
     )
     assert torch.cosine_similarity(momentum.flatten(), mean_gradient.flatten(), dim=0, eps=1e-20) > 0.99
