@@ -2,13 +2,13 @@
 
 from functools import reduce
 from pathlib import Path
+from uuid import uuid4
 from zlib import crc32
 
 import cv2
 import numpy as np
 from tqdm import trange
 
-from polarcam.core.whole_files import whole_or_absent
 from polarcam.polarimetry.stokes import Floats
 from polarcam.training.data.textures import Shape, Textures, log_uniform
 
@@ -176,6 +176,7 @@ def cached_scene_bank(count: int, photos: list[Floats], seed: int, folder: Path)
         return np.load(path)
     bank = scene_bank(count, photos, seed)
     folder.mkdir(parents=True, exist_ok=True)
-    with whole_or_absent(path) as partial, partial.open("wb") as file:
-        np.save(file, bank)
+    # Several processes of one run may paint the same bank at once, so each writes under a name of its own.
+    np.save(own := folder / f"{uuid4()}.npy", bank)
+    own.replace(path)
     return bank
