@@ -5,6 +5,7 @@ linear model itself.
 """
 
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -18,6 +19,7 @@ POOLED_SIZES = range(1_000_000, 50_000_000)  # in values, up to one full frame o
 MAX_POOLED_VALUES = 170_000_000  # a fused full frame frees two arrays of Stokes values, DoLP, AoP and smaller ones
 _free_blocks: dict[object, NDArray[np.float32]] = {}
 """Oldest first. Finalizers add to it from any thread and at any time, so it is never guarded by a lock."""
+_released_sizes = deque[int](maxlen=256)
 
 
 def empty(shape: Sequence[int]) -> NDArray[np.float32]:
@@ -39,7 +41,10 @@ def parallel_copy(values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _release_block(block: NDArray[np.float32]) -> None:
-    """Returns a block to the pool, and frees the oldest blocks beyond the pool's limit."""
+    """Returns a block to the pool, unless it is the first of its size, and frees the oldest blocks beyond the pool's limit."""
+    if block.size not in _released_sizes:  # a single frame would never use it again
+        _released_sizes.append(block.size)
+        return
     _free_blocks[object()] = block
     total = 0
     for key, free in reversed(list(_free_blocks.items())):
