@@ -13,11 +13,6 @@ Count = Annotated[int, Meta(ge=0, le=4096)]
 class Live:
     """The widths of the `live` network's parts, in channels."""
 
-    graphs: ClassVar = (
-        *("encode", "smooth", "decode", "encode_mono", "smooth_mono", "decode_mono"),
-        *("expand_half", "expand_full", "motion", "upsample"),
-    )
-
     encoder: Size = 48
     coarse: Size = 64
     blocks: tuple[Size, Size, Size] = (1, 2, 1)
@@ -27,8 +22,16 @@ class Live:
     """The features that the encoder passes to the decoder."""
     decoder: Size = 48
     decoder_blocks: Size = 1
+    preview: Count = 0
+    """Of the preview head, a small decoder for moving frames at scale 0.25. With 0, the decoder serves."""
     motion: Size = 32
     upsampler: Size = 48
+
+    @property
+    def graphs(self) -> tuple[str, ...]:
+        """The names of the ONNX files."""
+        by_sensor = "encode", "smooth", "decode", *["preview"] * bool(self.preview)
+        return *by_sensor, *(f"{name}_mono" for name in by_sensor), "expand_half", "expand_full", "motion", "upsample"
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,24 @@ class PolarVsr:
     imaging_operator: bool = True
     mcfr: bool = True
     compact: bool = False
-    """The variant that only interpolates, with features at half size and a convolutional decoder."""
+    """The variant that leaves enlarging to its base, with features at half size and a convolutional decoder."""
     decoder_width: Size = 48
     decoder_blocks: Size = 3
     """Both are the compact decoder's."""
     self_ensemble: bool = False
-    """Whether the base model demosaicks each frame twice, the second time upside down, and takes the mean."""
+    """Whether the base model demosaicks several flipped and shifted copies of each frame, and takes the mean."""
+    ensemble_size: Literal[2, 4] = 2
+    bias_correction: Annotated[float, Meta(ge=0, le=1)] = 0
+    """The share of the base model's error that is subtracted, as found by demosaicking its own result again."""
+    refiner_width: Count = 0
+    """Of the compact network's refiner, which corrects captured frames. With 0 there is none."""
+    refiner_blocks: Size = 2
 
     @property
     def graphs(self) -> tuple[str, ...]:
         """The names of the ONNX files."""
         if self.compact:
-            return "compact_embed", "compact_move", "compact_decode"
+            return "compact_embed", "compact_move", "compact_decode", *["compact_refine"] * bool(self.refiner_width)
         return "embed", "lift", "move", "refine"
 
 

@@ -27,6 +27,9 @@ class Model(Protocol):
     def stokes(self, state: Any, side: int) -> Tensor:
         """Returns the whole frame at one of `SIDES`. Smaller levels are area means of the largest."""
 
+    def preview(self, state: Any) -> Tensor:
+        """Returns the level of side 2, or a cheaper one with the same tile means, to be moved and then shrunk."""
+
     def upsample(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> Tensor | None:
         """Reads whole tiles of scale-1 Stokes values on a finer grid, or returns None to leave that to a cubic kernel.
 

@@ -1,11 +1,13 @@
 """Cuts a frame into overlapping tiles or strips of one size, since back ends compile for one size."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from polarcam.cpu.memory import empty
+from polarcam.engines.runtime import Graph, Runtime, Tensors
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import Floats
 
@@ -37,6 +39,45 @@ def split_into_strips(height: int, count: int, margin: int) -> Iterator[tuple[sl
     for top in range(0, height, step):
         start = min(max(top - margin, 0), height - length)
         yield slice(start, start + length), slice(top, min(top + step, height))
+
+
+def count_strips(runtime: Runtime, pixels: int, strip_pixels: int) -> int:
+    """Returns how many strips of at most about this size a frame is run in. Only the CPU's runtime takes any."""
+    return math.ceil(pixels / strip_pixels) if runtime.name == "cpu" else 1
+
+
+def run_in_strips(
+    runtime: Runtime, graph: Graph, inputs: Tensors, strip_pixels: int, reach_px: int, channels_last: Collection[str]
+) -> Tensors:
+    """Runs a graph on overlapping strips of a frame, since a compiled graph holds all its intermediate tensors.
+
+    Args:
+        runtime: A GPU's runs the whole frame at once.
+        graph: Its inputs and outputs are images with a whole number of rows for each cell.
+        inputs: They include the (1, 1, H, W) `mosaic`.
+        strip_pixels: The size of a strip without its overlap, in sensor pixels.
+        reach_px: How far a result depends on its surroundings, rounded up to whole cells.
+        channels_last: The names of the tensors whose rows are on axis 1. Those of the others are on axis 2.
+    """
+    height, width = inputs["mosaic"].shape[2:]
+    if (count := count_strips(runtime, height * width, strip_pixels)) == 1:
+        return runtime.run(graph, **inputs)
+
+    def select(name: str, image: Floats, rows: slice, total: int = height) -> Floats:
+        axis = 1 if name in channels_last else 2
+        step = total // image.shape[axis]
+        return image[(slice(None),) * axis + (slice(rows.start // step, rows.stop // step),)]
+
+    outputs: dict[str, Floats] = {}
+    for read, own in split_into_strips(height, count, reach_px):
+        length, kept = read.stop - read.start, slice(own.start - read.start, own.stop - read.start)
+        for name, part in runtime.run(graph, **{key: select(key, each, read) for key, each in inputs.items()}).items():
+            if name not in outputs:
+                shape, axis = list(part.shape), 1 if name in channels_last else 2
+                shape[axis] = shape[axis] * height // length
+                outputs[name] = empty(shape)
+            select(name, outputs[name], own)[:] = select(name, part, kept, length)
+    return outputs
 
 
 def split_into_spans(coordinates: Floats, scale: float, length: int, side: int, margin: int) -> list[Span]:

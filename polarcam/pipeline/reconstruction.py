@@ -166,7 +166,8 @@ class _Frame:
             stream.history if stream and stream.crop == plan.crop and is_continuous(stream.raw, self.raw) else None
         )
         self.crop = plan.crop
-        self.encoded = plan.engine.fuse(plan.crop.of(self.raw), history, plan.request.fuse, plan.viewport)
+        limit, shown = plan.request.fuse, bool(plan.request.views and plan.request.pane)
+        self.encoded = plan.engine.fuse(plan.crop.of(self.raw), history, limit, plan.viewport, shown=shown)
         return _FusedStream(self.raw, plan.crop, self.encoded.history)
 
 

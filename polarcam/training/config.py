@@ -90,6 +90,7 @@ class Config(Struct, forbid_unknown_fields=True):
     architecture: dict[str, Any] = {}
     restormer: dict[str, Any] | None = None
     keep_demosaicker: bool = False
+    preview_only: bool = False
     data: DataSettings = field(default_factory=DataSettings)
     loss: LossSettings = field(default_factory=LossSettings)
     meta: MetaSettings = field(default_factory=MetaSettings)

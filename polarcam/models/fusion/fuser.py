@@ -23,15 +23,19 @@ class MosaicHistory:
         counts: The (1, 1, H, W) mean, in the sensor's counts.
         state: See `weighing.py`.
         weight: Each block's weight on the earlier mosaics.
+        gain: The factor on them that follows the flicker of the light.
         noise: A site's variance for each unit of light.
         changed: 1 where something changed although nothing moves.
+        picture: If the mosaics were binned, `linear`'s level at scale 0.25 of the mean of the whole ones.
     """
 
     counts: Tensor
     state: Tensor
     weight: Tensor
+    gain: Tensor
     noise: Tensor
     changed: Tensor
+    picture: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ class Fuser:
         )
         weight, gain = found["weight"], found["gain"]
         mean = run(graphs.BLEND_MOSAICS, counts=counts, history=earlier, weight=weight, gain=gain, levels=levels)
-        return MosaicHistory(mean["mean"], found["new_state"], weight, found["noise"], found["changed"])
+        return MosaicHistory(mean["mean"], found["new_state"], weight, gain, found["noise"], found["changed"])
 
     def fuse_level(
         self,

@@ -196,9 +196,14 @@ def blend_mosaics(
     return (_blend(new, earlier, weight, (gain[0], levels[0] * (F(1) - gain[0])))[None, None],)
 
 
+def blend_levels(stokes: Floats, history: Floats, weight: Floats, gain: Scalar) -> Floats:
+    """Blends a level with `gain` times an earlier one, by each block's weights on that."""
+    return _blend(_as_rows(stokes), _as_rows(history), weight, (gain, F(0))).reshape(stokes.shape)
+
+
 def merge(_side: int, stokes: Floats, aligned: Floats, weight: Floats) -> tuple[Floats]:
     """Equals `definitions.Merge(side)`."""
-    return (_blend(_as_rows(stokes), _as_rows(aligned), weight, (F(1), F(0))).reshape(stokes.shape),)
+    return (blend_levels(stokes, aligned, weight, F(1)),)
 
 
 @jit_inline

@@ -41,6 +41,10 @@ class LinearModel:
             return get_mosaic_filter(self._sensor, side)(state.counts, layout, state.correction)[None]
         return self._runtime.run(DEMOSAIC[self._sensor, side], mosaic=state)["stokes"]
 
+    def preview(self, state: Tensor | RawMosaic) -> Tensor:
+        """Returns the level of side 2."""
+        return self.stokes(state, 2)
+
     def upsample(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> None:
         """Returns None, which leaves enlarging to a cubic kernel."""
         return

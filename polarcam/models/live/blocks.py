@@ -28,7 +28,7 @@ class GatedBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Maps (N, width, rows, columns) features to the same shape."""
         change: Tensor = self.second(self.relu(self.first(features)))
-        return change + 2 * features * self.gate(change).sigmoid()
+        return torch.addcmul(change, features, self.gate(change).sigmoid(), value=2)
 
 
 class FixedConv(nn.Module):

@@ -1,5 +1,7 @@
 """Predicts the detail inside each tile. It runs only when an output is larger than scale 0.25."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from polarcam.models.architectures import Live
 from polarcam.models.layers import Trunk, conv, replicate_pad, zero_init
 from polarcam.models.live.blocks import SITES, FixedConv, GatedBlock, SiteContrast, reorder_planar
-from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS, SLOPE_CHANNELS
+from polarcam.models.live.constants import FINE_CHANNELS, PATTERNS, SLOPE_CHANNELS, SLOPES
 from polarcam.polarimetry.mosaic import TILE, Sensor, color_count, sites_from_stokes
 
 # These bound the result for inputs that are unlike any in training, such as hot pixels on black.
@@ -26,15 +28,16 @@ def _make_sampling_kernel(sensor: Sensor) -> np.ndarray:
 class DetailTrunk(Trunk):
     """The decoder's convolutions. Zero features and residuals give zero detail."""
 
-    def __init__(self, sizes: Live, colors: int) -> None:
+    def __init__(self, sizes: Live, colors: int, preview: bool) -> None:
         super().__init__()
-        width, details = sizes.decoder, 3 * PATTERNS * colors + FINE_CHANNELS
+        sizes = replace(sizes, decoder=sizes.preview, gating=sizes.preview) if preview else sizes
+        width, details = sizes.decoder, 3 * PATTERNS * colors + (0 if preview else FINE_CHANNELS)
         self.from_features, self.from_residual = conv(sizes.latent, width, 1), conv(SITES, width)
         self.blocks = nn.Sequential(*(GatedBlock(width) for _ in range(sizes.decoder_blocks)))
         self.hidden, self.hidden_bias = conv(width, sizes.gating, 1), conv(SITES, sizes.gating, 1, bias=True)
         self.detail = zero_init(conv(width, details, 1))
         self.detail_gates = zero_init(conv(sizes.gating, details, 1, bias=True))
-        self.slopes = zero_init(conv(sizes.gating, SLOPE_CHANNELS, 1, bias=True))
+        self.slopes = zero_init(conv(sizes.gating, SLOPES if preview else SLOPE_CHANNELS, 1, bias=True))
 
     def run(self, *inputs: Tensor) -> list[Tensor]:
         """Maps the encoder's features, the residual of each site and the conditions to the detail and the slopes."""
@@ -45,13 +48,16 @@ class DetailTrunk(Trunk):
 
 
 class Decoder(nn.Module):
-    """Sees what the tiles leave unexplained in the raw sites, for one sensor."""
+    """Sees what the tiles leave unexplained in the raw sites, for one sensor.
 
-    def __init__(self, sizes: Live, sensor: Sensor) -> None:
+    The `preview` head is a narrow one that gives only what `expand_half` takes.
+    """
+
+    def __init__(self, sizes: Live, sensor: Sensor, *, preview: bool = False) -> None:
         super().__init__()
         self.sample_sites, self.contrast = FixedConv(_make_sampling_kernel(sensor)), SiteContrast()
         self.tile_mean = FixedConv(np.full((SITES, SITES), 1 / SITES))
-        self.trunk = DetailTrunk(sizes, color_count(sensor))
+        self.trunk = DetailTrunk(sizes, color_count(sensor), preview)
 
     def forward(self, packed: Tensor, tiles: Tensor, features: Tensor) -> list[Tensor]:
         """Returns the `detail` and the `slopes` that `expand_half` and `expand_full` take.

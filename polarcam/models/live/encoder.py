@@ -77,7 +77,7 @@ class UNet(Trunk):
 
 
 class Encoder(nn.Module):
-    """Demosaicks for one sensor. It holds that sensor's decoder."""
+    """Demosaicks for one sensor. It holds that sensor's decoder and preview head."""
 
     base_kernel: Tensor
 
@@ -90,6 +90,7 @@ class Encoder(nn.Module):
         self.bilinear = FixedConv(pack_kernel(torch.tensor(reorder_planar(bilinear_filters(sensor)))))
         self.to_stokes, self.contrast = FixedConv(reorder_planar(stokes_from_sites(sensor))), SiteContrast()
         self.trunk, self.decoder = UNet(sizes), Decoder(sizes, sensor)
+        self.preview = Decoder(sizes, sensor, preview=True) if sizes.preview else None
 
     @property
     def levels(self) -> list[tuple[nn.Module, int]]:
@@ -111,14 +112,17 @@ class Encoder(nn.Module):
         estimate = functional.conv2d(padded, self.base_kernel) + self.to_stokes(correction * level)
         return Encoding(estimate, gates, self.bilinear(padded), features)
 
-    def demosaic(self, packed: Tensor, *, constrained: bool = True) -> Tensor:
-        """Returns planar Stokes values at the sensor's size. `constrained` applies `constrain_means`."""
+    def make_tiles(self, packed: Tensor, *, constrained: bool = True) -> tuple[Tensor, Tensor]:
+        """Returns planar Stokes values at scale 0.25, and the features. `constrained` applies `constrain_means`."""
         estimate, gates, means, features = self.encode(packed)
         tiles = smooth(estimate.contiguous(), gates.contiguous())
-        tiles = constrain_means(tiles, means.contiguous()) if constrained else tiles
+        return constrain_means(tiles, means.contiguous()) if constrained else tiles, features
+
+    def expand(self, packed: Tensor, tiles: Tensor, features: Tensor) -> Tensor:
+        """Returns planar Stokes values at the sensor's size, from the results of `make_tiles`."""
         detail, slopes = (each.contiguous() for each in self.decoder(packed, tiles, features))
         return expand_full(expand_half(tiles, detail, slopes), detail, slopes)
 
     def forward(self, packed: Tensor) -> Tensor:
         """Maps (N, 16, H / 4, W / 4) packed mosaics to (N, H, W, colour, 3) Stokes values."""
-        return to_interleaved(self.demosaic(packed))
+        return to_interleaved(self.expand(packed, *self.make_tiles(packed)))

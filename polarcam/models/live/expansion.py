@@ -49,8 +49,8 @@ def _subdivide(planes: Tensor, amounts: Tensor, slopes: Tensor) -> Tensor:
 
 
 def expand_half(coarse: Tensor, detail: Tensor, slopes: Tensor) -> Tensor:
-    """Takes planar Stokes values from scale 0.25 to 0.5, by the first channels of the decoder's two outputs."""
-    return _subdivide(coarse, detail[:, :-FINE_CHANNELS], slopes[:, :SLOPES])
+    """Takes planar Stokes values from scale 0.25 to 0.5, by the first channels of a decoder's two outputs."""
+    return _subdivide(coarse, detail[:, : PATTERNS * coarse.shape[1]], slopes[:, :SLOPES])
 
 
 def expand_full(coarse: Tensor, detail: Tensor, slopes: Tensor) -> Tensor:

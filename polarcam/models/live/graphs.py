@@ -25,7 +25,7 @@ EXAMPLE_ROWS, EXAMPLE_COLUMNS = 16, 18  # of tiles, in the examples
 MOSAIC = Example((1, 1, TILE * EXAMPLE_ROWS, TILE * EXAMPLE_COLUMNS), (2, 3))
 DECODED = {
     "detail": Example((1, EXAMPLE_ROWS, EXAMPLE_COLUMNS, 9 * PATTERNS + FINE_CHANNELS), (1, 2, 3)),
-    "slopes": Example((1, EXAMPLE_ROWS, EXAMPLE_COLUMNS, SLOPE_CHANNELS), (1, 2)),
+    "slopes": Example((1, EXAMPLE_ROWS, EXAMPLE_COLUMNS, SLOPE_CHANNELS), (1, 2, 3)),
 }
 
 
@@ -89,11 +89,11 @@ class Decode(NetworkGraph[Decoder]):
     """A colour mosaic, its tiles and the encoder's features to the detail and the slopes. Channels come last."""
 
     outputs = ("detail", "slopes")
-    part = "encoder"
+    part, head = "encoder", "decoder"
 
     def __init__(self, network: LiveNetwork) -> None:
         encoder: Encoder = getattr(network, self.part)
-        super().__init__(encoder.decoder)
+        super().__init__(getattr(encoder, self.head))
         self.inputs = {
             "mosaic": MOSAIC,
             "tiles": Example((1, EXAMPLE_ROWS, EXAMPLE_COLUMNS, encoder.colors, 3), (1, 2)),
@@ -116,6 +116,18 @@ class DecodeMono(Decode):
     """The same for the mono sensor."""
 
     part = "mono_encoder"
+
+
+class Preview(Decode):
+    """The same with the preview head, whose outputs serve only `ExpandHalf`."""
+
+    head = "preview"
+
+
+class PreviewMono(DecodeMono):
+    """The same for the mono sensor."""
+
+    head = "preview"
 
 
 class ExpandHalf(NetworkGraph[LiveNetwork]):

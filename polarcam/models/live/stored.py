@@ -10,7 +10,7 @@ from polarcam.engines.runtime import Graph, Runtime, Tensor, Tensors
 from polarcam.models.files import ModelFiles
 from polarcam.models.live.model import LiveModel, State
 from polarcam.models.model import Grid
-from polarcam.models.tiles import CELL_PX, split_into_strips
+from polarcam.models.tiles import CELL_PX, count_strips, run_in_strips, split_into_strips
 from polarcam.models.upsampling.graphs import UPSAMPLER_OUTPUTS, upsample
 from polarcam.polarimetry.stokes import Floats
 
@@ -50,27 +50,14 @@ class StoredLiveModel:
         self._render = Graph(files.graph("render"), ("stokes",))
         self._upsample = Graph(files.graph("upsample"), UPSAMPLER_OUTPUTS)
 
-    def _count_strips(self, height: int, width: int) -> int:
-        return math.ceil(height * width / STRIP_PIXELS) if self._runtime.name == "cpu" else 1
-
     def _upload(self, values: object) -> Tensor:
         return self._runtime.upload(np.array(values, np.float32))
 
     def encode(self, mosaic: Tensor) -> Tensors:
         """Demosaicks a (1, 1, H, W) mosaic, and returns the frame with the guides for its motion."""
-        height, width = mosaic.shape[2:]
-        if (count := self._count_strips(height, width)) == 1:
-            return self._runtime.run(self._encode, mosaic=mosaic)
-        state: dict[str, Floats] = {}
-        for read, own in split_into_strips(height, count, ENCODER_REACH_PX):
-            for name, part in self._runtime.run(self._encode, mosaic=mosaic[:, :, read]).items():
-                axis = 1 if name == "stokes" else 2
-                step = (read.stop - read.start) // part.shape[axis]
-                if name not in state:
-                    state[name] = np.empty((*part.shape[:axis], height // step, *part.shape[axis + 1 :]), np.float32)
-                kept = part.swapaxes(0, axis)[(own.start - read.start) // step : (own.stop - read.start) // step]
-                state[name].swapaxes(0, axis)[own.start // step : own.stop // step] = kept
-        return state
+        return run_in_strips(
+            self._runtime, self._encode, {"mosaic": mosaic}, STRIP_PIXELS, ENCODER_REACH_PX, ["stokes"]
+        )
 
     def reconstruct(self, state: Tensors, grid: Grid | None) -> Tensor:
         """Returns the captured frame, on `grid` if one is given."""
@@ -98,7 +85,7 @@ class StoredLiveModel:
             frames, when = {"first_stokes": first, "second_stokes": second}, self._upload([[[[time]]]])
             return self._runtime.run(self._render, **frames, steering=warp_field, time=when)["stokes"]
 
-        if (count := self._count_strips(*first.shape[1:3])) == 1:
+        if (count := count_strips(self._runtime, math.prod(first.shape[1:3]), STRIP_PIXELS)) == 1:
             return render(first, second, warp_field)
         reach_px = max(time, 1 - time) * float(np.abs(warp_field[..., 1]).max()) + 3  # the vertical velocity, and taps
         blended = np.empty_like(first)

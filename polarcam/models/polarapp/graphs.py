@@ -25,6 +25,10 @@ class RestormerModel:
         """Returns the frame with `side` pixels along each tile."""
         return state if side == TILE else self._runtime.run(HALVE, stokes=self.stokes(state, 2 * side))["halved"]
 
+    def preview(self, state: Tensor) -> Tensor:
+        """Returns the level of side 2."""
+        return self.stokes(state, 2)
+
     def upsample(self, stokes: Tensor, x: Tensor, y: Tensor, pixel_size: Tensor) -> None:
         """Leaves enlarging to a cubic kernel."""
         return

@@ -22,6 +22,7 @@ from polarcam.display.colormaps import Colors
 from polarcam.display.painter import FlagGrid, Painter, device_views
 from polarcam.engines.constants import Constants
 from polarcam.engines.runtime import Runtime, Tensor, Tensors
+from polarcam.models.fusion.binning import fuse_binned, should_bin
 from polarcam.models.fusion.fuser import Fuser, LevelHistory, MosaicHistory
 from polarcam.models.fusion.rules import COARSE_CELL_PX, FINE_CELL_PX
 from polarcam.models.linear.model import LinearModel, RawMosaic
@@ -223,7 +224,9 @@ class Engine:
         """Does the work that all outputs of a captured frame share. Its mosaic must not change while that is in use."""
         return self._encode_counts(raw, self._upload(raw))
 
-    def fuse(self, raw: RawFrame, history: FusionHistory | None, limit: int, viewport: DeviceViewport) -> EncodedFrame:
+    def fuse(
+        self, raw: RawFrame, history: FusionHistory | None, limit: int, viewport: DeviceViewport, *, shown: bool = False
+    ) -> EncodedFrame:
         """Like `encode`, but combines the frame with those before it.
 
         Args:
@@ -232,20 +235,31 @@ class Engine:
                 same size, place and settings.
             limit: The most frames to fuse.
             viewport: What will be rendered, which decides the level that is fused.
+            shown: Whether it is only for the window's pictures, which may be fused more coarsely.
         """
         # The smallest level is aliased, which spoils its alignment. Only `linear` needs the speed of using it.
         side = viewport.plan.side if self._is_linear else max(viewport.plan.side, 2)
         cell_px = COARSE_CELL_PX if self._is_linear and side < TILE else FINE_CELL_PX
         counts = self._upload(raw)
         flags, faulty = self._inputs.find_flags(raw, counts), self._inputs.get_faulty_tiles(raw)
-        # A measured frame's mosaic is only simulated, so its result gains nothing from a mean of mosaics.
-        mosaic_limit, reads_mosaic = 1 if raw.measured else limit, side == TILE and not raw.measured
+        is_binned = shown and side == 1 and self._inputs.has_kernels and not raw.measured and should_bin(counts)
+        if history and is_binned != (history.mosaic.picture is not None):
+            history = None
         earlier_mean = history.mosaic if history else None
-        mean = self._fuser.fuse_mosaic(counts, raw, flags, faulty, earlier_mean, mosaic_limit)
-        frame = self._encode_counts(raw, mean.counts, keep_mosaic=reads_mosaic)
-        stokes = self._video.reconstruct(frame.video_state, None) if self._video else self._get_level(frame, side)
         earlier = history.level if history and history.side == side else None
-        stokes, level = self._fuser.fuse_level(stokes, mean, earlier, limit, cell_px, frame.mosaic)
+        if is_binned:
+            frame = self._encode_counts(raw, counts)
+            stokes, inputs = self._get_level(frame, side), (counts, raw, flags, faulty)
+            stokes, mean, level = fuse_binned(self._fuser, stokes, inputs, (earlier_mean, earlier), limit)
+        else:
+            # A measured frame's mosaic is only simulated, so its result gains nothing from a mean of mosaics.
+            mean = self._fuser.fuse_mosaic(counts, raw, flags, faulty, earlier_mean, 1 if raw.measured else limit)
+            frame = self._encode_counts(raw, mean.counts, keep_mosaic=side == TILE and not raw.measured)
+            if self._video:
+                stokes = self._video.reconstruct(frame.video_state, None)
+            else:
+                stokes = self._get_source_level(frame, side, viewport.plan.side)
+            stokes, level = self._fuser.fuse_level(stokes, mean, earlier, limit, cell_px, frame.mosaic)
         history = FusionHistory(mean, level, side, min(history.frames + 1, limit) if history else 1)
         return replace(frame, counts=counts, mosaic=None, levels={side: stokes}, flags=flags, history=history)
 
@@ -262,6 +276,12 @@ class Engine:
             frame.levels[side] = level
         return frame.levels[side]
 
+    def _get_source_level(self, frame: EncodedFrame, side: int, output_side: int) -> Tensor:
+        """Returns the level that fusion or interpolation moves, for outputs at the same level or the next smaller."""
+        if side == 2 and output_side == 1 and not frame.history and not frame.raw.measured:
+            return self._levels.preview(frame.state)
+        return self._get_level(frame, side)
+
     def _get_flags(self, frame: EncodedFrame) -> Tensor:
         if frame.flags is None:
             frame.flags = self._inputs.find_flags(frame.raw, frame.counts)
@@ -270,8 +290,9 @@ class Engine:
     def _get_guide(self, frame: EncodedFrame, side: int, *, shrink: bool) -> PreparedFrame:
         source_side, layout = 2 * side if shrink else side, frame.raw.layout
         if side not in frame.guides or frame.guides[side].source_side != source_side:
+            level = self._get_source_level(frame, source_side, side)
             frame.guides[side] = self._interpolator.prepare(
-                frame.counts, self._get_level(frame, source_side), layout.black_level, layout.white_level, shrink=shrink
+                frame.counts, level, layout.black_level, layout.white_level, shrink=shrink
             )
         return frame.guides[side]
 

@@ -1,6 +1,7 @@
 """The parts of `live` that train on their own."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,19 @@ log = logging.getLogger(__name__)
 
 def make_live_network(config: Config) -> tuple[LiveNetwork, Live]:
     """Returns a new network of the config's sizes, or the one to start from, and its sizes."""
+    sizes = parse_section(config.architecture, Live, "architecture")
+    if config.preview_only and not (config.start_from and sizes.preview):
+        raise InputError("preview_only trains the preview heads of a trained network. Give --from, and their width.")
     if not config.start_from:
-        return LiveNetwork(sizes := parse_section(config.architecture, Live, "architecture")), sizes
+        return LiveNetwork(sizes), sizes
     model = find_model(config.start_from)
     if not isinstance(model.architecture, Live):
         raise InputError(f"{model.folder} is a {model.network} network, and this preset trains live ones.")
-    return networks.load(model), model.architecture
+    if model.architecture.preview or not config.preview_only:
+        return networks.load(model), model.architecture
+    network = LiveNetwork(sizes := replace(model.architecture, preview=sizes.preview))
+    network.load_state_dict(networks.load(model).state_dict(), strict=False)
+    return network, sizes
 
 
 def _skip_stages_without_data(config: Config) -> None:

@@ -1,6 +1,7 @@
 """Fused frames have less noise, and never invent or delay a change."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,6 +12,8 @@ from support import aop_error_deg, real_mosaics
 import polarcam
 from polarcam import Layout, RawFrame
 from polarcam.calibration.file import Calibration
+from polarcam.models.fusion import binning
+from polarcam.pipeline.engine.factory import open_engine
 from polarcam.pipeline.engine.requests import Request
 from polarcam.pipeline.reconstruction import FramePosition, Options, Reconstructor
 from polarcam.polarimetry import mosaic
@@ -237,3 +240,81 @@ def test_the_aop_zero_applies_to_fused_frames(play):
 def test_a_bad_count_is_refused(count):
     with pytest.raises(polarcam.InputError, match="frames to fuse"):
         next(polarcam.stream(capture([PLAIN]), fuse=count))
+
+
+@pytest.fixture
+def show(monkeypatch):
+    """Fuses as the window does for a large frame at scale 0.25, but gives the Stokes values."""
+    monkeypatch.setattr(binning, "MIN_PIXELS", 0)
+
+    def frames(raws, fuse=8):
+        engine, history, made = open_engine("linear", "cpu", raws[0].layout.sensor), None, []
+        for raw in raws:
+            frame = engine.fuse(raw, history, fuse, engine.viewport(raw, Request(0.25)), shown=True)
+            history = frame.history
+            made.append(SimpleNamespace(stokes=engine.reconstruct(frame, 0.25)))
+        assert history.mosaic.counts.shape[2:] == (SIDE // 2, SIDE // 2)
+        engine.close()
+        return made
+
+    return frames
+
+
+def test_binning_averages_equal_sites():
+    counts = np.random.default_rng(0).integers(0, 256, (16, 24), np.uint8)
+    assert binning.bin_mosaic(counts) == pytest.approx(
+        counts.reshape(2, 2, 4, 3, 2, 4).mean(axis=(1, 4)).reshape(8, 12)
+    )
+
+
+@pytest.mark.parametrize("colors", [3, 1])
+def test_a_binned_moving_scene_has_less_noise(play, show, colors):
+    scenes = [place(BACK, 2.3 * step)[:, :, :colors] for step in range(8)]
+    raws, inner = capture(scenes), np.s_[8:-8, 8:-8]
+    binned, whole, single = (
+        rms(frames[-1], scenes[-1], inner)
+        for frames in (show(raws), play(raws, scale=0.25), play(raws[-1:], fuse=1, scale=0.25))
+    )
+    assert np.all(binned < 1.05 * whole)
+    assert binned[1] < 0.75 * single[1]
+
+
+def test_a_binned_still_scene_is_its_average(play, show):
+    raws = capture([place(BACK)] * 6)
+    singles = np.array([each.stokes for each in play(raws, fuse=1, scale=0.25)])
+    assert np.std(show(raws)[-1].stokes - singles.mean(axis=0)) < 0.1 * np.std(singles[1] - singles[0])
+
+
+@pytest.mark.parametrize(
+    ("side", "dolp", "speed"), [(4, 0.2, 0), (8, 0.1, 0), (32, 0.02, 0), (8, 0.15, 2.3), (32, 0.1, 2.3)]
+)
+def test_a_binned_flash_shows_in_its_own_frame_only(play, show, side, dolp, speed):
+    scenes = [place(make_texture(0, dolp=0), speed * step) for step in range(6)]
+    patch, shown = np.s_[60 : 60 + side], np.s_[15 : 15 + side // 4]
+    scenes[4][patch, patch, :, 1] = dolp * scenes[4][patch, patch, :, 0]
+    raws = capture(scenes, gain_db=0)
+    fused, single = (
+        [mean_s1(each, (shown, shown)) for each in frames[3:]]
+        for frames in (show(raws), play(raws, fuse=1, scale=0.25))
+    )
+    assert fused == pytest.approx(single, abs=0.1 * dolp)
+
+
+@pytest.mark.parametrize("name", HARD_CLIPS)
+def test_moving_objects_leave_no_ghosts_when_binned(play, show, name):
+    scenes = [HARD_CLIPS[name](step) for step in range(7)]
+    raws, truth = capture(scenes), resize_image(scenes[-1], (SIDE // 4, SIDE // 4))
+    errors = (frames[-1].stokes - truth for frames in (show(raws), play(raws[-1:], fuse=1, scale=0.25)))
+    fused, single = (np.abs(resize_image(each, (SIDE // 8, SIDE // 8))).max() for each in errors)
+    assert fused < 1.1 * single
+
+
+def test_only_the_windows_small_pictures_are_binned(reconstructors, monkeypatch):
+    """A change between the two ways starts the count anew, since their histories differ in size."""
+    monkeypatch.setattr(binning, "MIN_PIXELS", 0)
+    window = Request(0.25, views=("dolp",), pane=(64, 64), fuse=8)
+    others = replace(window, pane=None), replace(window, views=()), replace(window, scale=0.5)
+    reconstructor, requests = reconstructors(), (window, window, *others, window)
+    reconstructor.reset()
+    counts = [next(reconstructor.submit(*each)).fused for each in zip(capture([PLAIN] * 6), requests, strict=True)]
+    assert counts == [1, 2, 1, 2, 3, 1]

@@ -9,8 +9,10 @@ from support import real_mosaics
 
 import polarcam
 from polarcam import Layout, RawFrame
+from polarcam.engines.openvino import CpuRuntime
 from polarcam.models.architectures import Live
-from polarcam.models.live import expansion, expansion_kernel
+from polarcam.models.files import find_model
+from polarcam.models.live import expansion, expansion_kernel, model
 from polarcam.models.live.constants import FINE_CHANNELS, SLOPE_CHANNELS
 from polarcam.models.live.encoder import Encoder
 from polarcam.polarimetry import mosaic
@@ -60,7 +62,7 @@ def test_any_weights_read_uniform_light_exactly_and_area_means_closely(sensor):
     mosaics = pack_mosaics(torch.from_numpy(np.stack([flat, textured])))
     uniform, constrained = encoder(mosaics).numpy()
     np.testing.assert_allclose(uniform, np.broadcast_to(ratios, uniform.shape), atol=1e-5)
-    free = expansion.to_interleaved(encoder.demosaic(mosaics, constrained=False))[1].numpy()
+    free = expansion.to_interleaved(encoder.expand(mosaics, *encoder.make_tiles(mosaics, constrained=False)))[1].numpy()
     errors = (area_means(each) - raw_area_means(textured, sensor) for each in (constrained, free))
     worst, worst_free = (np.percentile(np.abs(each[32:-32, 32:-32]), 99) for each in errors)
     assert worst < 0.006 < worst_free
@@ -145,3 +147,21 @@ def test_dark_frames_give_no_value_beyond_their_own_range(sensor, case):
     counts = np.rint(1000 + 60000 * (noise if case.startswith("noise") else hot)).clip(0).astype(np.uint16)
     frame = polarcam.reconstruct(RawFrame(counts, Layout(sensor, bits=16, white_level=65535, black_level=1000)))
     assert np.abs(frame.stokes).max() < 2 * np.abs(counts - 1000.0).max() / 64535
+
+
+@pytest.mark.parametrize("colors", [3, 1])
+@pytest.mark.slow
+def test_strips_leave_no_seams_and_the_preview_keeps_the_tiles(colors, monkeypatch):
+    random = np.random.default_rng(0)
+    raw = photograph(texture(320, random)[:, :64], np.full((colors, 2), 0.1), random)
+    live, results = model.LiveModel(find_model("live"), CpuRuntime(allow_bfloat16=False), raw.layout.sensor), []
+    for pixels in (10**6, 7000):
+        monkeypatch.setattr(model, "ENCODER_STRIP_PIXELS", pixels)
+        monkeypatch.setattr(model, "DECODER_STRIP_PIXELS", pixels)
+        state = live.encode(raw.mosaic[None, None] / np.float32(255))
+        results.append([live.preview(state), *(live.stokes(state, side) for side in (1, 2, 4))])
+    for whole, joined in zip(*results, strict=True):
+        np.testing.assert_allclose(joined, whole, atol=1e-5)
+    preview, tiles, half, _ = results[0]
+    np.testing.assert_allclose(preview.reshape(1, 80, 2, 16, 2, colors, 3).mean(axis=(2, 4)), tiles, atol=1e-5)
+    assert 0 < np.std(preview - half) < 0.3 * np.std(tiles.repeat(2, axis=1).repeat(2, axis=2) - half)
