@@ -33,15 +33,15 @@ def empty(shape: Sequence[int]) -> NDArray[np.float32]:
     return _wrap_block(np.empty(size, np.float32), shape)
 
 
-def parallel_copy(values: NDArray[Any]) -> NDArray[np.float32]:
-    """Copies an array into reused float32 memory, on all cores. The work is split along the first axis."""
-    copy = empty(values.shape)
+def parallel_copy(values: NDArray[Any], out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+    """Copies an array into `out` or reused float32 memory, on all cores. The work is split along the first axis."""
+    copy = empty(values.shape) if out is None else out
     parallel_rows(lambda start, stop: np.copyto(copy[start:stop], values[start:stop]), len(values), values.size)
     return copy
 
 
 def _release_block(block: NDArray[np.float32]) -> None:
-    """Returns a block to the pool, unless it is the first of its size, and frees the oldest blocks beyond the pool's limit."""
+    """Pools a block unless it is the first of its size, and frees the oldest blocks beyond the pool's limit."""
     if block.size not in _released_sizes:  # a single frame would never use it again
         _released_sizes.append(block.size)
         return

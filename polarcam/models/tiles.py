@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polarcam.cpu.memory import empty
+from polarcam.cpu.memory import empty, parallel_copy
 from polarcam.engines.runtime import Graph, Runtime, Tensors
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.stokes import Floats
@@ -76,7 +76,7 @@ def run_in_strips(
                 shape, axis = list(part.shape), 1 if name in channels_last else 2
                 shape[axis] = shape[axis] * height // length
                 outputs[name] = empty(shape)
-            select(name, outputs[name], own)[:] = select(name, part, kept, length)
+            parallel_copy(select(name, part, kept, length)[0], select(name, outputs[name], own)[0])
     return outputs
 
 

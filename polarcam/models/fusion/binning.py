@@ -104,8 +104,8 @@ def _reject_outliers(single: Floats, fused: Floats, noise: Floats, sensor: Senso
 
     Binning dilutes a change that is smaller than a block, so the tests on blocks may miss it. `fused` is changed.
     """
-    levels = tuple(each.reshape(*each.shape[1:3], -1) for each in (single, fused))
-    arguments = *levels, np.ascontiguousarray(noise[0, 0]), _compute_precisions(sensor)
+    new, mean = (each.reshape(*each.shape[1:3], -1) for each in (single, fused))
+    arguments = new, mean, np.ascontiguousarray(noise[0, 0]), _compute_precisions(sensor)
     parallel_rows(lambda *band: _reject_rows(*arguments, band), single.shape[1], single.size)
     return fused
 
@@ -140,6 +140,7 @@ def fuse_binned(
     reject = partial(_reject_outliers, stokes, noise=mean.noise, sensor=raw.layout.sensor)
     still = stokes
     if mean.weight.any():  # nothing stands still while the camera moves
+        assert earlier_mean.picture is not None
         still = reject(blend_levels(stokes, earlier_mean.picture, mean.weight, mean.gain[0]))
     fused, level = fuser.fuse_level(still, mean, earlier_level, limit, COARSE_CELL_PX)
     return reject(fused), replace(mean, picture=still), level

@@ -13,8 +13,8 @@ from polarcam.models.tiles import CELL_PX, run_in_strips
 from polarcam.models.upsampling.graphs import UPSAMPLER_OUTPUTS, upsample
 from polarcam.polarimetry.mosaic import TILE, Sensor
 
-# On the CPU. Smaller strips would save little more memory, and overlap more.
-ENCODER_STRIP_PIXELS, DECODER_STRIP_PIXELS = 1_300_000, 650_000
+# On the CPU: the largest that keep a full frame under 1 GB. Smaller strips overlap more, which takes time.
+ENCODER_STRIP_PIXELS, DECODER_STRIP_PIXELS = 2_600_000, 650_000
 CHANNELS_LAST = "features", "tiles", "detail", "slopes"
 
 
@@ -37,7 +37,8 @@ class LiveModel:
     """A `Model` that runs the encoder once for a captured frame, and makes only the levels that are asked for."""
 
     def __init__(self, files: ModelFiles, runtime: Runtime, sensor: Sensor) -> None:
-        assert isinstance(sizes := files.architecture, Live)
+        sizes = files.architecture
+        assert isinstance(sizes, Live)
         early, coarse, late = sizes.blocks
         # In tiles: one for each 3 x 3 filter or block, two for a coarse block, and one for the coarse grid's phase.
         self._encoder_reach, self._decoder_reach = 3 + early + 2 * coarse + late, 2 + sizes.decoder_blocks

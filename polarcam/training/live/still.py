@@ -19,7 +19,8 @@ def still_stage(name: str, part: str, encoder: Encoder, config: Config) -> Stage
     """Returns the stage `name`, which trains `encoder`: the network's child `part`."""
     settings = config.stages[name]
     if config.preview_only and encoder.preview:
-        encoder.requires_grad_(False).preview.requires_grad_(True)
+        encoder.requires_grad_(False)
+        encoder.preview.requires_grad_(True)
 
     def forward(examples: Batch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         batch = augment(examples)
