@@ -57,24 +57,21 @@ class PolarVsr:
     imaging_operator: bool = True
     mcfr: bool = True
     compact: bool = False
-    """The variant that leaves enlarging to its base, with features at half size and a convolutional decoder."""
+    """The variant that only interpolates, with features at half size and a convolutional decoder."""
     decoder_width: Size = 48
     decoder_blocks: Size = 3
     """Both are the compact decoder's."""
     self_ensemble: bool = False
     """Whether the base model demosaicks several flipped and shifted copies of each frame, and takes the mean."""
-    ensemble_size: Literal[2, 4] = 2
+    ensemble_size: Literal[2, 4, 8] = 2
     bias_correction: Annotated[float, Meta(ge=0, le=1)] = 0
     """The share of the base model's error that is subtracted, as found by demosaicking its own result again."""
-    refiner_width: Count = 0
-    """Of the compact network's refiner, which corrects captured frames. With 0 there is none."""
-    refiner_blocks: Size = 2
 
     @property
     def graphs(self) -> tuple[str, ...]:
         """The names of the ONNX files."""
         if self.compact:
-            return "compact_embed", "compact_move", "compact_decode", *["compact_refine"] * bool(self.refiner_width)
+            return "compact_embed", "compact_move", "compact_decode"
         return "embed", "lift", "move", "refine"
 
 

@@ -131,6 +131,14 @@ def test_a_live_model_of_each_later_format_still_gives_what_it_gave(folder, vers
     np.testing.assert_allclose(np.array(frames)[:, ::8, ::8], results["stokes"], atol=0.005)
 
 
+@pytest.mark.parametrize(("name", "part"), [("5-decoder", ""), ("5-preview", "base")], ids=["decoder", "preview"])
+def test_small_interpolated_frames_of_a_stored_live_model_stay_the_same(folder, name, part):
+    results = np.load((model := folder(name)) / "frames.npz")
+    raws = [RawFrame(each, Layout(), index, index) for index, each in enumerate(results["mosaics"])]
+    frames = polarcam.stream(raws, model=model / part, backend="torch", scale=0.25, interpolate=2)
+    np.testing.assert_allclose([frame.stokes for frame in frames], results["small"], atol=0.002)
+
+
 @pytest.mark.parametrize(("sensor", "backend"), [("color", "cpu"), ("mono", "torch")])
 def test_a_model_of_format_5_still_gives_what_it_gave(folder, sensor, backend):
     model = folder(5)

@@ -21,6 +21,7 @@ from polarcam.models.loading import open_base
 from polarcam.models.polarvsr import model as polarvsr
 from polarcam.models.polarvsr import splatting_kernel
 from polarcam.models.polarvsr.deformable import DeformableConv
+from polarcam.models.polarvsr.ensemble import correct_bias
 from polarcam.models.polarvsr.imaging import imaging_residual, sample_mosaic
 from polarcam.models.polarvsr.initialization import half_size_planes
 from polarcam.models.polarvsr.queries import Queries
@@ -159,14 +160,42 @@ def test_the_compact_network_leaves_uniform_light_alone_whatever_its_weights():
     torch.testing.assert_close(made, bases[2:], atol=1e-5, rtol=0)
 
 
-def test_the_self_ensemble_keeps_each_colours_polarization():
+@pytest.mark.parametrize("passes", [2, 4, 8])
+def test_the_self_ensemble_keeps_each_colours_polarization(passes):
     scene = np.array(
         np.broadcast_to(stokes.from_polarization([0.2, 0.3, 0.4], [0.1, 0.5, 0.8], [0, 1, 2]), (64, 64, 3, 3))
     )
     scene[:, 40:] /= 2
-    made = open_base(None, CpuRuntime()).encode(mosaic.sample(scene).astype(np.float32), self_ensemble=True).stokes
+    architecture = PolarVsr(self_ensemble=True, ensemble_size=passes)
+    made = open_base(None, CpuRuntime()).encode(mosaic.sample(scene).astype(np.float32), architecture).stokes
     for part in (np.s_[16:-16, 12:28], np.s_[16:-16, 48:56]):
         np.testing.assert_allclose(made[part], scene[part], atol=1e-3)
+
+
+def test_bias_correction_restores_what_a_demosaicker_smooths():
+    base, ripple = open_base(None, CpuRuntime()), 1 + 0.3 * np.sin(np.arange(96) / 3)
+    scene, inner = np.float32(uniform(shape=(96, 96)) * ripple[:, None, None]), np.s_[24:-24, 24:-24]
+
+    def demosaic(raw):
+        return cv2.GaussianBlur(base.encode(raw).stokes.reshape(*raw.shape, 9), (0, 0), 2).reshape(*raw.shape, 3, 3)
+
+    made = demosaic(mosaic.sample(scene))
+    before = np.std((made - scene)[inner])
+    correct_bias(demosaic, made, 0.9)
+    assert np.std((made - scene)[inner]) < 0.4 * before
+
+
+@pytest.mark.slow
+def test_studio_reads_dark_patches_between_bright_ones_better_than_live():
+    random = np.random.default_rng(0)
+    light = np.where(np.indices((3, 3)).sum(axis=0) % 2, 0.4, 0.015)[..., None] * random.uniform(0.5, 1, (3, 3, 3))
+    states = stokes.from_polarization(light, random.uniform(0, 1, (3, 3, 1)), random.uniform(0, 3, (3, 3, 1)))
+    raw = mosaic.sample(np.float32(states).repeat(88, axis=0).repeat(88, axis=1))
+    raw, errors = polarcam.RawFrame(raw, polarcam.Layout(white_level=1)), {}
+    for model in ("live", "studio"):
+        read = polarcam.reconstruct(raw, model=model).stokes[44::88, 44::88]
+        errors[model] = np.abs(read / read[..., :1] - states / states[..., :1]).max()
+    assert errors["studio"] < errors["live"] < 0.01
 
 
 def between(model, shape, scale=1):
@@ -190,8 +219,8 @@ def test_tiles_leave_no_seams(monkeypatch, tmp_path, network):
 def test_motion_that_a_tile_cannot_see_is_left_to_the_base(monkeypatch):
     monkeypatch.setattr(polarvsr, "MAX_MOTION_PX", 1)
     files, raws = find_model("studio"), make_probe_frames(shape=(64, 64))
-    base, ensemble = open_base(files.base, TorchRuntime()), files.architecture.self_ensemble
-    ends = [base.encode(raw.mosaic / np.float32(255), self_ensemble=ensemble) for raw in raws]
+    base = open_base(files.base, TorchRuntime())
+    ends = [base.encode(raw.mosaic / np.float32(255), files.architecture) for raw in raws]
     np.testing.assert_allclose(between("studio", (64, 64)), next(base.interpolate(*ends, [0.4])), atol=1e-5)
 
 
@@ -220,3 +249,11 @@ def test_a_stored_compact_model_with_a_transmission_refiner_still_gives_what_it_
     _, frame, _ = polarcam.stream(raws, model=tmp_path, backend=backend, interpolate=2)
     np.testing.assert_allclose(frame.stokes[::4, ::4], stored["stokes"], atol=0.005)
     np.testing.assert_allclose(frame.transmission[::4, ::4], stored["transmission"], atol=0.01)
+
+
+@pytest.mark.slow
+def test_a_stored_model_with_bias_correction_still_gives_what_it_gave(tmp_path):
+    shutil.unpack_archive(FIXTURES / "model-v5-preview.zip", tmp_path)
+    stored = np.load(tmp_path / "frames.npz")
+    frame = polarcam.reconstruct(stored["mosaics"][0], model=tmp_path, backend="torch", sensor="color")
+    np.testing.assert_allclose(frame.stokes[::4, ::4], stored["stokes"], atol=0.002)

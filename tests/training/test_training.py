@@ -272,6 +272,16 @@ def test_a_fine_tuned_studio_keeps_its_own_base(cli, config, tmp_path, recording
     assert 0 < (after - before).abs().max() < 0.01
 
 
+@pytest.mark.slow
+def test_the_preview_preset_adds_the_heads_and_changes_nothing_else(cli, config, tmp_path, unexported):
+    shutil.unpack_archive(FIXTURES / "model-v5-decoder.zip", start := tmp_path / "start")
+    path = config("preset = 'preview'\n[stages]\nstill = { steps = 2, batch = 1, crop = 32 }\nmono.steps = 0")
+    assert cli("train", path, "--from", start, "--scenes", 1, "-o", tmp_path / "model") == 0
+    before, after = (load_file(each / "weights.safetensors") for each in (start, tmp_path / "model"))
+    assert all(torch.equal(weight, after[name]) for name, weight in before.items())
+    assert after["encoder.preview.trunk.detail.weight"].any()
+
+
 @pytest.mark.parametrize(
     "start", ['preset = "transmission"', 'preset = "restormer"\nrestormer = { width = 4, blocks = [1, 1, 1] }']
 )

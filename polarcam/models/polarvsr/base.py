@@ -7,12 +7,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from polarcam.cpu.jit import jit
-from polarcam.cpu.parallel import parallel_rows
 from polarcam.engines.runtime import Runtime
+from polarcam.models.architectures import PolarVsr
 from polarcam.models.live.stored import StoredLiveModel
 from polarcam.models.model import Grid, Model
 from polarcam.models.motion.interpolator import Interpolator
+from polarcam.models.polarvsr.ensemble import correct_bias, self_ensemble
 from polarcam.models.polarvsr.flow import compute_dis_flow, to_flow_image
 from polarcam.polarimetry.mosaic import TILE
 from polarcam.polarimetry.resampling import cubic_taps
@@ -35,23 +35,6 @@ class BaseFrame:
     state: Any
 
 
-@jit
-def _average_with_turned(stokes: Floats, turned: Floats, start: int, stop: int) -> None:
-    """Averages rows of `stokes` in place with the result for the mosaic turned by 180 degrees.
-
-    That turn swaps red with blue, and each polarizer with the one at right angles to it, which negates S1 and S2.
-    """
-    for row in range(start, stop):
-        own, other = stokes[row], turned[len(stokes) - 1 - row]
-        for column in range(len(own)):
-            for color in range(3):
-                for part in range(3):
-                    value = other[len(own) - 1 - column, 2 - color, part]
-                    own[column, color, part] = (own[column, color, part] + (-value if part else value)) * np.float32(
-                        0.5
-                    )
-
-
 class BaseModel:
     """Runs `linear` or a `live` model on NumPy arrays.
 
@@ -64,16 +47,22 @@ class BaseModel:
         self._model, self._runtime = model, runtime
         self._interpolator = Interpolator(runtime, None if isinstance(model, StoredLiveModel) else model.motion_graph)
 
-    def encode(self, mosaic: Floats, *, self_ensemble: bool = False) -> BaseFrame:
-        """Demosaicks an (H, W) mosaic. `self_ensemble` averages that with the result for the mosaic upside down."""
+    def encode(self, mosaic: Floats, architecture: PolarVsr | None = None) -> BaseFrame:
+        """Demosaicks an (H, W) mosaic, in one pass or with the self-ensemble and bias correction of `architecture`."""
         model, runtime, tensor = self._model, self._runtime, self._runtime.upload(mosaic[None, None])
         if isinstance(model, StoredLiveModel):
             state = model.encode(tensor)
             return BaseFrame(mosaic, runtime.download(model.reconstruct(state, None))()[0], state)
-        stokes = runtime.download(model.stokes(model.encode(tensor), TILE))()[0]
-        if self_ensemble:
-            turned = self.encode(np.ascontiguousarray(mosaic[::-1, ::-1])).stokes
-            parallel_rows(lambda *band: _average_with_turned(stokes, turned, *band), len(stokes), stokes.size)
+
+        def demosaic(copy: Floats) -> Floats:
+            return runtime.download(model.stokes(model.encode(runtime.upload(copy[None, None])), TILE))()[0]
+
+        if architecture and architecture.self_ensemble:
+            stokes = self_ensemble(demosaic, mosaic, architecture.ensemble_size)
+        else:
+            stokes = demosaic(mosaic)
+        if architecture and architecture.bias_correction:
+            correct_bias(demosaic, stokes, architecture.bias_correction)
         return BaseFrame(mosaic, stokes, (tensor, runtime.upload(stokes[None])))
 
     def enlarge(self, stokes: Floats, grid: Grid) -> Floats:

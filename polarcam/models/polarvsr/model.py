@@ -60,7 +60,7 @@ class PolarVsrModel:
 
     def encode(self, mosaic: Tensor) -> BaseFrame:
         """Runs the base model on a (1, 1, H, W) mosaic."""
-        return self._base.encode(self._runtime.download(mosaic)()[0, 0], self_ensemble=self._architecture.self_ensemble)
+        return self._base.encode(self._runtime.download(mosaic)()[0, 0], self._architecture)
 
     def reconstruct(self, state: BaseFrame, grid: Grid | None) -> Tensor:
         """Returns the captured frame. The network pairs it with itself, so that it reads the same in any clip."""
