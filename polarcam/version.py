@@ -1,3 +1,3 @@
 """The release's number."""
 
-VERSION = "0.7.0"
+VERSION = "0.8.0"

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "config",
         nargs="?",
         metavar="CONFIG",
-        help="a TOML file, or a preset: live, studio, paper, normals, transmission or restormer "
+        help="a TOML file, or a preset: live, spots, preview, studio, paper, normals, transmission or restormer "
         "(default: that of --from, else live)",
     )
     add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="an interrupted run in it is resumed")
