@@ -62,6 +62,7 @@ class LossSettings(Struct, forbid_unknown_fields=True):
     stokes: Weight = 0
     spots: Weight = 1
     task: Weight = 20
+    flicker: Weight = 0
     alignment: Weight = 100
     equivariance: Weight = 1
 

@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.models.layers import blur, constant, pixel_centres, stokes_planes
+from polarcam.models.layers import blur, constant, gradients, pixel_centres, stokes_planes, upsample_bilinear
 from polarcam.polarimetry.fresnel import GLASS_INDEX, pane_reflectances
 from polarcam.polarimetry.noise import FULL_WELL_ELECTRONS, READ_NOISE_ELECTRONS
 from polarcam.training.data.task_scenes import INCIDENCE_DEG, diattenuate
 from polarcam.training.polarapp.transforms import Similarity
 from polarcam.training.stage import Batch
 
-GLASS_SHARE = 0.6
+GLASS_SHARE, GLOSSY_SHARE = 0.6, 0.25
+DARK_BACKDROP_SHARE, BLOTCHY_SHARE = 0.25, 0.4
 MONO_SHARE = {"normals": 0.3, "transmission": 0.15}
 WEAKEST_POLARIZATION = {"normals": 0.5, "transmission": 0.12}  # as a share of the stored scene's
 UPRIGHT_SHARE = 0.75  # floors are mostly below
@@ -117,6 +118,28 @@ def _polarize(stokes: Tensor) -> Tensor:
     return torch.stack([s0, (1 - degree) * s1 + added * angle.cos(), (1 - degree) * s2 + added * angle.sin()], dim=2)
 
 
+def _add_gloss(stokes: Tensor) -> Tensor:
+    """Gives some scenes the gloss of a slanted surface that fills the frame, such as varnish, foil or a wall.
+
+    It is polarized as a pane's reflection is. But it shows no other scene: only a light, broken up by the relief.
+    """
+    s0, s1, s2 = stokes.unbind(2)
+    light, places = s0.mean(dim=1, keepdim=True).relu(), pixel_centres(s0)
+    height = (light / (_frame_mean(light) + 1e-6) + 0.1).log()
+    fields = [*gradients(height), height - blur(height, 4), blur(torch.randn_like(height))]
+    fields.append(sum((each.abs() for each in fields[:2]), start=0 * height))
+    relief = torch.cat([each / (_frame_mean(each.square()).sqrt() + 1e-3) for each in fields], dim=1)
+    facets, twists = ((relief * _uniform(s0, -1, 1, len(fields)) ** 3).sum(dim=1, keepdim=True) for _ in range(2))
+    lamp = _uniform(s0, 0, 1.5) * torch.sin((places * _uniform(s0, -3, 3, 2)).sum(1, keepdim=True) + _uniform(s0, 0, 7))
+    gloss = (lamp + _log_uniform(s0, 0.05, 1) * facets.clamp(-3, 3) + _uniform(s0, -0.3, 0.6) * height).exp()
+    strength = _chance(s0, GLOSSY_SHARE) * _log_uniform(s0, 0.05, 1) * _frame_mean(light) / _frame_mean(gloss)
+    gloss = gloss * strength * _uniform(s0, 0.85, 1.15, 3)
+    angle = _uniform(s0, 0, 2 * math.pi) + _log_uniform(s0, 0.02, 0.5) * twists
+    # The light from under the surface is weakly polarized at right angles to the gloss.
+    polarized = _uniform(s0, 0.2, 1) * gloss - (strength > 0) * _uniform(s0, -0.05, 0.08).relu() * s0
+    return torch.stack([s0 + gloss, s1 + polarized * angle.cos(), s2 + polarized * angle.sin()], dim=2)
+
+
 def pass_through_pane(behind: Tensor, before: Tensor, incidence: Tensor, azimuth: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the Stokes values that a pane of glass passes of one scene, and that it reflects of another.
 
@@ -158,11 +181,12 @@ def _expose(s0: Tensor) -> Tensor:
 def _sense(stokes: Tensor, gain_db: Tensor | None) -> Tensor:
     """Clips the four angles, after adding the sensor's noise at this gain if there is one."""
     s0, s1, s2 = stokes.unbind(2)
-    angles = torch.stack([s0 + s1, s0 + s2, s0 - s1, s0 - s2]) / 2
+    angles = torch.stack([s0 + s1, s0 + s2, s0 - s1, s0 - s2]).div_(2)
     if gain_db is not None:
         white = FULL_WELL_ELECTRONS / 10 ** (gain_db / 20)
-        angles = angles + (angles.relu() * white + READ_NOISE_ELECTRONS**2).sqrt() / white * torch.randn_like(angles)
-    i0, i45, i90, i135 = angles.clamp(0, 1)
+        variance = torch.addcmul((READ_NOISE_ELECTRONS / white) ** 2, angles.relu(), 1 / white)
+        angles.addcmul_(variance.sqrt_(), torch.randn_like(angles))
+    i0, i45, i90, i135 = angles.clamp_(0, 1)
     return torch.stack([(i0 + i45 + i90 + i135) / 2, i0 - i90, i45 - i135], dim=2)
 
 
@@ -170,6 +194,18 @@ def _soften(stokes: Tensor) -> Tensor:
     """Blurs as a lens and demosaicking do. S1 and S2 lose more than S0."""
     share = _uniform(stokes, -0.3, 1).relu()[..., None]
     return torch.lerp(stokes, _blur(stokes, 1), share * constant([[[0.4]], [[1]], [[1]]], stokes))
+
+
+def _darken_backdrop(stokes: Tensor, cover: Tensor) -> Tensor:
+    """Puts some scenes before a dark cloth, as in a laboratory. `cover` is the (N, 1, H, W) share of surfaces."""
+    dimming = _log_uniform(cover, 0.003, 0.3) ** _chance(cover, DARK_BACKDROP_SHARE)
+    return stokes * torch.lerp(dimming, torch.ones_like(cover), cover.clamp(max=1))[:, None]
+
+
+def _correlate_noise(clean: Tensor, noisy: Tensor) -> Tensor:
+    """Turns the noise of some samples into blotches, as the demosaicker leaves it in frames that are hardly shrunk."""
+    blotches = upsample_bilinear(_uniform(clean, 1.5, 4) * functional.avg_pool2d((noisy - clean).flatten(1, 2), 4), 4)
+    return _select(_chance(clean, BLOTCHY_SHARE), clean + blotches.unflatten(1, (3, 3)), noisy)
 
 
 @torch.no_grad()
@@ -189,10 +225,11 @@ def simulate(batch: Batch, task: str, side: int, gains_db: tuple[float, float], 
     known = (view.pixels(batch["known"][:, None], side) > 0.99) * view.inside(side)
     scene = _recolor(_vary_surfaces(own, WEAKEST_POLARIZATION[task]))
     if task == "transmission":
-        scene = _polarize(scene)
+        scene = _add_gloss(_polarize(scene))
     scene = _select(_chance(scene, MONO_SHARE[task]), scene[:, 1:2].expand_as(scene), scene)
 
     if task == "normals":
+        scene = _darken_backdrop(scene, view.pixels(label.square().sum(dim=1, keepdim=True).sqrt(), side))
         label, has_glass = view.normals(label, side), torch.zeros_like(synthetic)
         scene = _soften(scene) * _expose(scene[:, :, 0])[..., None]
     else:
@@ -205,10 +242,12 @@ def simulate(batch: Batch, task: str, side: int, gains_db: tuple[float, float], 
         label = _select(synthetic, exposure / 2 * passed[:, :, 0], label)
         known = _select(synthetic, (scene[:, :, 0].amax(dim=1, keepdim=True) < 1.5).float(), known)
 
-    noisy = _sense(scene, _uniform(scene, *gains_db))
+    clean, noisy = _sense(scene, None), _sense(scene, _uniform(scene, *gains_db))
+    if task == "normals":
+        noisy = _correlate_noise(clean, noisy)
     is_grey = (scene[:, 0] == scene[:, 1]).flatten(1).all(dim=1)  # the mono sensor has one noise for all colours
     clean, noisy = (
         _select(synthetic, each, own).permute(0, 3, 4, 1, 2)
-        for each in (_sense(scene, None), _select(is_grey, noisy[:, 1:2].expand_as(noisy), noisy))
+        for each in (clean, _select(is_grey, noisy[:, 1:2].expand_as(noisy), noisy))
     )
     return Sample(clean, noisy, label.permute(0, 2, 3, 1), known[:, 0], has_glass.flatten())

@@ -1,6 +1,7 @@
 """PolarAPP's phases: a warm-up of T alone, meta-learning and joint learning of D and T in turns, then refinement."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from polarcam.training.data.labelled import LabelledDataset
 from polarcam.training.data.splits import labelled_splits
 from polarcam.training.polarapp.alignment import FeatureTransforms, Weights, meta_loss, record_outputs
 from polarcam.training.polarapp.equivariance import equivariance_loss, sample_stokes
-from polarcam.training.polarapp.losses import TASK_LOSSES, demosaicking_loss
+from polarcam.training.polarapp.losses import TASK_LOSSES, demosaicking_loss, flicker_loss
 from polarcam.training.polarapp.samples import sample_examples
 from polarcam.training.polarapp.simulation import Sample, simulate
 from polarcam.training.stage import VALIDATING, Batch, Stage, StepOutput
@@ -31,6 +32,7 @@ REFINING_ZOOM = 2
 MARGINS = {"normals": 1.2, "transmission": 1.5}  # examples are this much larger than the crop, which moves in them
 # The sensor's gain. Without D, the noise is what remains after demosaicking and shrinking.
 GAINS_DB = {"warm_up": (-35, 6), "joint": (-20, 18), "refine": (-20, 18)}
+REPEATED_SHARE = 1 / 6  # of a batch, for the loss on flicker
 PIXEL_NOISE = 0.012  # the most noise in S1 and S2, over the root of S0, that the full-size frame adds to the small copy
 
 Features = tuple[list[Tensor], list[Tensor]]
@@ -135,7 +137,15 @@ class PolarAppTraining:
             # In use, the maps meet pixels that are noisier than the small copy. Leaning on those would cause flicker.
             sigma = PIXEL_NOISE * torch.rand_like(stokes[:, :1, :1, :1, :1]) * stokes[..., :1].relu().sqrt()
             stokes = stokes + sigma * torch.randn_like(stokes[..., :1, :])
-        return self._task_output(stokes, self._joint.task(sample.noisy), sample)
+        count, weights = len(stokes), self._config.loss
+        if not (weights.flicker and self._task.task == "normals"):
+            return self._task_output(stokes, self._joint.task(sample.noisy), sample)
+        # Some samples are seen again with the opposite noise, and should give the same normals.
+        again = math.ceil(REPEATED_SHARE * count)
+        maps = self._joint.task(torch.cat([sample.noisy, (2 * sample.clean - sample.noisy)[:again]]))
+        first, second = (apply_maps("normals", sample.clean[:again], each) for each in (maps[:again], maps[count:]))
+        flicker = weights.task * weights.flicker * flicker_loss(first, second)
+        return self._task_output(stokes, maps[:count], sample, flicker=flicker)
 
     def _joint_loss(self, batch: Batch, step: int) -> StepOutput:
         meta, weights, sample = self._config.meta, self._config.loss, self._simulate(batch, "joint")
