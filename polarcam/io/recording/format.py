@@ -53,7 +53,7 @@ def serialize(*records: McapRecord) -> bytes:
     builder = RecordBuilder()
     for record in records:
         record.write(builder)
-    return builder.end()
+    return bytes(builder.end())
 
 
 def encode_header() -> bytes:
