@@ -30,7 +30,8 @@ def picture(path, pixels):
 def write_video(path, mosaics, codec, form, options=None):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, options=options)
-        stream.height, stream.width, stream.pix_fmt = *mosaics[0].shape, form
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *mosaics[0].shape, form
         for each in mosaics:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(each, "gray")))
         container.mux(stream.encode(None))

@@ -58,7 +58,7 @@ def test_the_stress_example_prints_what_its_comments_say(tmp_path, monkeypatch, 
 
 def test_the_config_example_loads(tmp_path):
     (tmp_path / "my.toml").write_text(examples("docs/training.md", "toml"))
-    assert load_config(str(tmp_path / "my.toml"), {}).stages["enlarge"].scales == [1, 2]
+    assert load_config(str(tmp_path / "my.toml"), {}).stages["demosaic"].steps == 5000
 
 
 def list_anchors(page):

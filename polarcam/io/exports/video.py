@@ -57,7 +57,7 @@ class VideoWriter(Writer):
                 codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", BT709, LIMITED_RANGE
                 codec.width, codec.height = montage.size
             picture = av.VideoFrame.from_ndarray(montage.draw(frame), "rgba")
-            picture = picture.reformat(stream.width, stream.height, "yuv420p", dst_colorspace="ITU709")
+            picture = picture.reformat(*montage.size, "yuv420p", dst_colorspace="ITU709")
             picture.pts = number
             stream.container.mux(stream.encode(picture))
             return {"timestamp_ns": int(frame.timestamp_ns), "period_ns": round(1e9 / fps)}

@@ -49,9 +49,10 @@ class Video(FrameStore):
             if container_format == "matroska":
                 _check_matroska_length(path)
             self._stream = stream = self._container.streams.video[0]
-            check_size(stream.width, stream.height, path)
+            codec = stream.codec_context
+            check_size(codec.width, codec.height, path)
             self._index_frames(path, is_avi=container_format == "avi")
-            codec, pixel_format = stream.codec_context, stream.codec_context.format
+            pixel_format = codec.format
             self._is_deep = pixel_format is not None and pixel_format.components[0].bits > 8
             name = pixel_format.name if pixel_format else ""
             has_limited_range = name.startswith("yuv") and "yuvj" not in name and codec.color_range != FULL_COLOR_RANGE

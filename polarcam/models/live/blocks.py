@@ -28,7 +28,8 @@ class GatedBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """Maps (N, width, rows, columns) features to the same shape."""
         change: Tensor = self.second(self.relu(self.first(features)))
-        return torch.addcmul(change, features, self.gate(change).sigmoid(), value=2)
+        # Not addcmul: its ONNX form is float32, with which the trunk takes 50% longer.
+        return torch.add(change, features * self.gate(change).sigmoid(), alpha=2)
 
 
 class FixedConv(nn.Module):

@@ -27,7 +27,8 @@ def write_with_sound(path, sound_s):
     with av.open(str(path), "w") as container:
         video = container.add_stream("png" if path.suffix == ".mov" else "ffv1", 25)
         sound = container.add_stream("pcm_s16le", 8000, layout="mono")
-        video.height, video.width, video.pix_fmt = *BYTES[0].shape, "gray"
+        context = video.codec_context
+        context.height, context.width, context.pix_fmt = *BYTES[0].shape, "gray"
         for index in range(round(25 * sound_s)):
             if index < 50:
                 container.mux(video.encode(av.VideoFrame.from_ndarray(BYTES[index % 3], "gray")))
