@@ -22,6 +22,7 @@ from polarcam.models.polarvsr import model as polarvsr
 from polarcam.models.polarvsr import splatting_kernel
 from polarcam.models.polarvsr.deformable import DeformableConv
 from polarcam.models.polarvsr.ensemble import correct_bias
+from polarcam.models.polarvsr.flow import sample_consistent_flows
 from polarcam.models.polarvsr.imaging import imaging_residual, sample_mosaic
 from polarcam.models.polarvsr.initialization import half_size_planes
 from polarcam.models.polarvsr.queries import Queries
@@ -136,6 +137,14 @@ def test_tiles_cover_the_output_once_and_keep_their_distance_from_inner_edges():
             own = tile.coordinates[tile.kept] + tile.sensor.start
             assert not tile.sensor.start or own[0] - tile.sensor.start >= margin - 1
             assert tile.sensor.stop == length or tile.sensor.stop - own[-1] >= margin - 1
+
+
+def test_only_vectors_that_the_flow_back_confirms_count_as_motion():
+    flows = np.zeros((2, 64, 96, 2), np.float32)
+    flows[0, 16:32, 16:32], flows[1, 24:40, 36:52] = (20, 8), (-20, -8)  # a fast square
+    expected = flows[:, ::4, ::4].copy()
+    flows[0, 48:, :32] = (30, 0)  # a mistake
+    np.testing.assert_array_equal(sample_consistent_flows(flows), expected)
 
 
 def make_compact_network():

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from polarcam.cpu.memory import empty
+from polarcam.cpu.memory import empty, parallel_copy
 from polarcam.engines.runtime import Runtime, Tensor, Tensors
 from polarcam.models.architectures import PolarVsr
 from polarcam.models.files import ModelFiles
 from polarcam.models.model import Grid, declare_model_graph
 from polarcam.models.polarvsr.base import BaseFrame, BaseModel
+from polarcam.models.polarvsr.flow import sample_consistent_flows
 from polarcam.models.polarvsr.splatting_kernel import splat
 from polarcam.models.tiles import CELL_PX, Span, split_into_spans
 from polarcam.polarimetry.stokes import Floats
@@ -66,7 +67,7 @@ class PolarVsrModel:
         """Returns the captured frame. The network pairs it with itself, so that it reads the same in any clip."""
         if self._architecture.compact:
             # On a CPU, the caller may change the very array that it is given.
-            return self._enlarge(state.stokes if grid else state.stokes.copy(), grid)
+            return self._enlarge(state.stokes if grid else parallel_copy(state.stokes), grid)
         at_rest = self._base.estimate_flows("none", state, state)
         (frame,) = self._run_tiles((state, state), at_rest, {0: state.stokes}, grid or _sensor_grid(state))
         return self._enlarge(frame, None)
@@ -108,7 +109,7 @@ class PolarVsrModel:
         """Corrects the base model's frame at each time."""
         margin = self._reach_px + int(2 * np.abs(flows).max())
         if self._architecture.compact:  # a few stray vectors would widen every margin
-            margin = self._reach_px + int(2 * np.quantile(np.abs(flows[:, ::4, ::4]), 1 - STRAY_SHARE))
+            margin = self._reach_px + int(2 * np.quantile(np.abs(sample_consistent_flows(flows)), 1 - STRAY_SHARE))
         axes = [
             split_into_spans(coordinates, grid.scale, length, self._tile_side(length, grid.scale), margin)
             for coordinates, length in zip((grid.y, grid.x), pair[0].mosaic.shape, strict=True)
