@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from polarcam.models.layers import downsample
 from polarcam.models.live.encoder import Encoder
@@ -32,7 +33,9 @@ def still_stage(name: str, part: str, encoder: Encoder, config: Config) -> Stage
         if encoder.preview:  # it learns beside the encoder, but must not change it
             decoded = (each.contiguous() for each in encoder.preview(packed, tiles.detach(), features.detach()))
             estimate, half_truth = expand_half(tiles.detach(), *decoded), downsample(truth)
-            losses["preview"] = torch.stack([*stokes_losses(estimate, half_truth).values()]).sum()
+            # Its result is moved and then shrunk, so only the means of 2 x 2 pixels count, at every offset.
+            shrunk = (functional.avg_pool2d(each, 2, stride=1) for each in (estimate, half_truth))
+            losses["preview"] = torch.stack([*stokes_losses(*shrunk).values()]).sum()
             if config.preview_only:
                 return losses, estimate.detach(), half_truth
         estimate = encoder.expand(packed, tiles, features)
