@@ -82,6 +82,23 @@ def test_a_moving_scene_has_less_noise(play, model, scale, colors):
     assert polarization < 0.7
 
 
+def test_spots_too_faint_for_one_frame_appear(play):
+    rows, columns = np.indices((SIDE, SIDE))
+    spots, scene = (rows % 32 // 4 == 4) & (columns % 32 // 4 == 4), PLAIN.copy()
+    scene[spots, :, 1] = 0.02 * scene[spots, :, 0]
+    single, *_, fused = play(capture([scene] * 8, gain_db=0), "live")
+    shares = [each.stokes[spots, :, 1].mean() / scene[spots, :, 1].mean() for each in (single, fused)]
+    assert shares[0] < 0.4 < 0.6 < shares[1] < 1.15
+
+
+def test_each_color_keeps_its_own_polarization_over_moving_texture(play):
+    true = np.array([[0.01, 0], [0, 0.1], [-0.05, 0.05]], np.float32)
+    texture = BACK[..., :1] * np.column_stack([np.ones(3, np.float32), true])
+    fused = play(capture([place(texture, 2.3 * step) for step in range(8)], gain_db=0), "live")[-1]
+    mean = fused.stokes[INNER].mean(axis=(0, 1), dtype=float)
+    np.testing.assert_allclose(mean[:, 1:] / mean[:, :1], true, atol=0.004)
+
+
 @pytest.mark.parametrize(("model", "count"), [("live", 4), ("linear", 6)])
 def test_a_still_scene_is_as_good_as_its_average(play, model, count):
     """After more frames than the limit, the noise stays that of `count` frames."""
