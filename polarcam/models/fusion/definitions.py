@@ -95,7 +95,7 @@ class CompareMosaics(GraphModule):
     """Runs `compare_tiles` on the Stokes values of each tile's own sites."""
 
     inputs = {"counts": MOSAIC, "history": MOSAIC, "levels": LEVELS}
-    outputs = ("means", "history_means", *rules.STATISTICS)
+    outputs = ("means", "history_means", *rules.STATISTICS, "grey", "history_grey")
     filters: Tensor
     shares: Tensor
 
@@ -107,17 +107,21 @@ class CompareMosaics(GraphModule):
     def forward(self, counts: Tensor, history: Tensor, levels: Tensor) -> tuple[Tensor, ...]:
         """Takes two (1, 1, H, W) mosaics, and their black and white levels.
 
-        The last output is the mean fourth root of the change in I0 + I90 - I45 - I135, squared and over the light. That
+        `noise_root` is the mean fourth root of the change in I0 + I90 - I45 - I135, squared and over the light. That
         sum is zero for any uniform light, so it measures the noise, and roots ignore the few tiles with edges.
+        `grey` and `history_grey` are each tile's S0, S1 and S2 of all colours together, over their relative noise.
         """
         black, white = levels.unbind()
         offsets = (black * self.filters.sum(dim=(1, 2, 3)))[:, None, None]
         both = (functional.conv2d(torch.cat([counts, history]), self.filters, stride=TILE) - offsets) / (white - black)
         tiles, history_tiles = both[:, :-1].unflatten(1, (3, -1)).unbind()
         means, history_means, statistics = compare_tiles(tiles, history_tiles, self.shares)
-        light = rules.estimate_light(tiles[:1], history_tiles[:1]) / (4 * self.shares[0, :, None, None])
-        power = (both[:1, -1:] - both[1:, -1:]).square() / light.sum(dim=1, keepdim=True)
-        return means, history_means, *statistics, _pool(power.sqrt().sqrt(), 2)
+        color_shares = 0.25 / self.shares[0, :, None, None]
+        light = (rules.estimate_light(tiles[:1], history_tiles[:1]) * color_shares).sum(dim=1, keepdim=True)
+        power = (both[:1, -1:] - both[1:, -1:]).square() / light
+        scale = light.rsqrt() * constant(rules.GREY_SCALES, light)[:, None, None]
+        greys = ((each * color_shares).sum(dim=1)[None] * scale for each in (tiles, history_tiles))
+        return means, history_means, *statistics, _pool(power.sqrt().sqrt(), 2), *greys
 
     def sample_inputs(self, random: np.random.Generator) -> Arrays:
         """Returns random mosaics with a black level."""

@@ -91,7 +91,7 @@ class Fuser:
             faulty=faulty,
             rounding=self._constants(rounding),
             limit=self._constants(limit),
-            **_pick(compared, "means history_means peaks power noise_root"),
+            **_pick(compared, "means history_means peaks power noise_root grey history_grey"),
         )
         weight, gain = found["weight"], found["gain"]
         mean = run(graphs.BLEND_MOSAICS, counts=counts, history=earlier, weight=weight, gain=gain, levels=levels)

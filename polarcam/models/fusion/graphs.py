@@ -22,7 +22,8 @@ def _declare(definition: str, outputs: str, kernel: Callable[..., Any] | None, *
 
 _COMPARISON = " ".join(["means", "history_means", *STATISTICS[:-1]])
 COMPARE_MOSAICS = {
-    each: _declare("CompareMosaics", f"{_COMPARISON} noise_root", kernels.compare_mosaics, each) for each in SENSORS
+    each: _declare("CompareMosaics", f"{_COMPARISON} noise_root grey history_grey", kernels.compare_mosaics, each)
+    for each in SENSORS
 }
 COMPARE_LEVELS = {each: _declare("CompareLevels", _COMPARISON, kernels.compare_levels, each) for each in SENSORS}
 WEIGH_MOSAICS = {each: _declare("WeighMosaics", "weight gain new_state noise changed", None, each) for each in SENSORS}

@@ -21,6 +21,7 @@ from polarcam.polarimetry.stokes import Floats
 
 # For 1, 2 and 3 colours: the weights on a pixel's vector that give its luma.
 _LUMA_SHARES = np.array([np.resize(rules.LUMA_SHARES, LANES) * (np.arange(LANES) < 3 * n) / n for n in (1, 2, 3)], F)
+_GREY_SCALES = np.array(rules.GREY_SCALES, F)
 _IS_S0 = (np.arange(LANES) % 3 == 0).astype(F)
 
 _estimate_light, _shading_gain = jit_inline(rules.estimate_light), jit_inline(rules.shading_gain)
@@ -109,7 +110,22 @@ def _compare_row(pair: Any, top: int, shares: Floats, row: int, outputs: Any, sc
 
 
 @jit
-def _compare_mosaics(counts: Any, history: Floats, filtering: Any, shares: Floats, outputs: Any, band: Any) -> None:
+def _pool_colors(tiles: Floats, y: int, shares: Floats, scales: Floats, grey: Floats, row: int) -> None:
+    """Writes a row of the (3, rows, columns) Stokes values of all colours together, times each tile's scale."""
+    colors = shares.shape[1]
+    for component in range(3):
+        target = grey[component, row]
+        target[:] = 0
+        for color in range(colors):
+            values = tiles[component * colors + color, y]
+            share = _GREY_SCALES[component] * F(0.25) / shares[0, color]
+            for x in range(len(target)):
+                target[x] += share * scales[x] * values[x]
+
+
+@jit
+def _compare_mosaics(mosaics: Any, filtering: Any, greys: Floats, shares: Floats, outputs: Any, band: Any) -> None:
+    counts, history = mosaics
     columns, planes = counts.shape[1] // TILE, len(filtering[0])
     sites, tiles = np.empty((TILE * TILE, columns), F), np.empty((2, planes, 2, columns), F)
     scratch, light, roots = np.empty((8, 4, columns // 2), F), np.empty(columns, F), np.empty((2, columns), F)
@@ -126,6 +142,10 @@ def _compare_mosaics(counts: Any, history: Floats, filtering: Any, shares: Float
             new, old, target = tiles[0, planes - 1, y], tiles[1, planes - 1, y], roots[y]
             for x in range(columns):
                 target[x] = np.sqrt(np.sqrt((new[x] - old[x]) ** 2 / light[x]))
+            for x in range(columns):
+                light[x] = F(1) / np.sqrt(light[x])
+            for frame in range(2):
+                _pool_colors(tiles[frame], y, shares, light, greys[frame], 2 * row + y)
         _split_blocks(roots, 0, outputs[2][5, row], scratch[0])
 
 
@@ -147,8 +167,9 @@ def _compare(sensor: Sensor, tiles: Any, kernel: Any, *arguments: Any) -> tuple[
 def compare_mosaics(sensor: Sensor, counts: NDArray[Any], history: NDArray[Any], levels: Floats) -> tuple[Floats, ...]:
     """Equals `definitions.CompareMosaics(sensor)`, and also takes integer counts."""
     filters, mosaic = rules.make_tile_filters(sensor) / (levels[1] - levels[0]), as_kernel_input(counts[0, 0])
-    filtering, earlier = (filters, -levels[0] * filters.sum(axis=1)), _as_plane(history)
-    return _compare(sensor, np.floor_divide(mosaic.shape, TILE), _compare_mosaics, mosaic, earlier, filtering)
+    filtering, tiles = (filters, -levels[0] * filters.sum(axis=1)), np.floor_divide(mosaic.shape, TILE)
+    greys = empty((2, 3, *tiles))
+    return *_compare(sensor, tiles, _compare_mosaics, (mosaic, _as_plane(history)), filtering, greys), *greys[:, None]
 
 
 def compare_levels(sensor: Sensor, tiles: Floats, history_tiles: Floats) -> tuple[Floats, ...]:

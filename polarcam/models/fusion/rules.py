@@ -12,6 +12,8 @@ READ_NOISE_LIGHT = 0.015
 """A site's variance is `noise * (light + READ_NOISE_LIGHT)`. That covers shot noise, read noise and 8-bit rounding."""
 STATISTICS = "peaks", "power", "contrast", "history_contrast", "noise_root"
 """The planes that `definitions.compare_tiles` describes."""
+GREY_SCALES = 2, 2**0.5, 2**0.5
+"""The standard deviation of a site, over that of the S0, S1 and S2 of all 16 sites of a tile."""
 FINE_CELL_PX, COARSE_CELL_PX = 8, 16
 """The sides of the cells that have one velocity, in sensor pixels. The coarse ones cost a quarter as much."""
 SOFTENING = {(4, FINE_CELL_PX): 0, (2, FINE_CELL_PX): 0.015, (2, COARSE_CELL_PX): 0.015, (1, COARSE_CELL_PX): 0.1}

@@ -31,6 +31,7 @@ Arrays = dict[str, NDArray[Any]]
 MIN_VARIANCE = 1e-9
 NOISE_BLOCKS = 4  # the side of the areas over which noise and motion are pooled, before smoothing
 ROOT_MEAN = 0.8222  # of the square root of the magnitude of a standard normal variable
+BLURRED_VARIANCE = (6 / 16) ** 2  # what `_blur_inside` leaves of white noise
 POOLED_LEVELS = 2  # the change test also pools 2 and 4 blocks along each side
 
 
@@ -51,6 +52,10 @@ class Strictness(NamedTuple):
 
 # Two mosaics of a still scene differ by white noise alone. Aligned results also differ by aliasing and misalignment.
 MOSAIC_TEST, LEVEL_TEST = Strictness((6.5, 9.0), 2, 1), Strictness((7.0, 10.5), 1.8, 0)
+# For the chi-squared of a spot's three Stokes values, in all colours together. Noise exceeds the first in 0.03%.
+SPOT_THRESHOLDS = 19, 25
+SPOT_FRAMES, SPOT_RISE = 8, 3.5  # a longer history loses more to a false alarm, so they rise with the log of its length
+SPOT_HYSTERESIS = 9  # they fall by this beside a block that just lost its history, so that a moving spot is followed
 MOVING_POWERS = 1.6, 2.2  # the same for the pooled power of the change in intensity, over that of the noise
 MAX_POWER = 8  # of one block, so that a small moving object does not count as motion all around it
 MOTION_REACH = 3  # in such areas. Plain ground beside a moving texture probably moves too, though it cannot show it.
@@ -142,7 +147,7 @@ def find_unchanged(scores: Tensor, peaks: Tensor, strictness: Strictness) -> Ten
         parts = planes.square().split([colors, 2 * colors], dim=1)
         return torch.cat([each.sum(dim=1, keepdim=True) for each in parts], dim=1)
 
-    scores, blurred = scores.flatten(0, 1)[None], (6 / 16) ** 2  # the variance that blurring leaves of white noise
+    scores, blurred = scores.flatten(0, 1)[None], BLURRED_VARIANCE
     finest = test(peaks) * test(sum_squares(scores)) * test(sum_squares(_blur_inside(scores)), blurred)
     levels = [_erode(finest, margin)]
     for level in range(1, POOLED_LEVELS + 1):
@@ -156,6 +161,25 @@ def find_unchanged(scores: Tensor, peaks: Tensor, strictness: Strictness) -> Ten
         unchanged = finer * _enlarge(unchanged, 2, finer)
     intensity, polarization = unchanged.split(1, dim=1)
     return torch.cat([intensity, intensity * polarization], dim=1)
+
+
+def find_unchanged_spots(change: Tensor, variance: Tensor, count: Tensor) -> Tensor:
+    """Returns 1 for the blocks near which no small spot changed, down to 0.
+
+    The test on blocks dilutes a spot that lies between them, and weighs the noise of every colour. This one is matched
+    to a grey spot of about 8 pixels at any place, such as a flaw in glass that moves before a plain light.
+
+    Args:
+        change: (1, 3, rows, columns): that of each tile's S0, S1 and S2.
+        variance: Its variance in each block.
+        count: The frames in each block's history.
+    """
+    squares = _blur_inside(change).square().sum(dim=1, keepdim=True)
+    nearby = functional.max_pool2d(squares, 4, 2, 1) / (BLURRED_VARIANCE * variance)  # within a tile of each block
+    fewest = _erode(count, 1)
+    was_dropped = (count.max() - fewest).clamp(max=1) * (fewest < 1.5)  # 0 while no block has a history
+    rise = SPOT_RISE * (count / SPOT_FRAMES).clamp(min=1).log()
+    return _ramp_down(nearby - rise + SPOT_HYSTERESIS * was_dropped, *SPOT_THRESHOLDS)
 
 
 def compute_new_share(count: Tensor, limit: Tensor) -> Tensor:
@@ -206,7 +230,7 @@ class WeighMosaics(_Weighing):
         flags = Example((1, *tiles, color_count(sensor)), (1, 2), torch.uint8)
         faulty = Example((1, 1, *tiles), (2, 3), torch.uint8)
         self.inputs = {**self.inputs, "power": MAP, "noise_root": MAP, "flags": flags, "faulty": faulty}
-        self.inputs |= {"rounding": SCALAR}
+        self.inputs |= {"rounding": SCALAR, "grey": image_input(3, TILE), "history_grey": image_input(3, TILE)}
 
     def forward(
         self,
@@ -220,6 +244,8 @@ class WeighMosaics(_Weighing):
         flags: Tensor,
         faulty: Tensor,
         rounding: Tensor,
+        grey: Tensor,
+        history_grey: Tensor,
     ) -> tuple[Tensor, ...]:
         """Takes the outputs of `CompareMosaics`, the mean's state, the most frames to fuse, and the new frame's flags.
 
@@ -247,6 +273,7 @@ class WeighMosaics(_Weighing):
         variance = noise * both
         scores = (current - gain * history) * (light * variance).rsqrt() * self.scales
         unchanged = find_unchanged(scores, peaks / variance, MOSAIC_TEST)[:, 1:]
+        unchanged = unchanged * find_unchanged_spots(grey - gain * history_grey, variance, count)
         # Faint texture that moves has no mean difference, but its power shows over a wide area.
         intensity = (scores[:1] * (self.scales[0] / 4)).sum(dim=1, keepdim=True)
         power = ((intensity.square() + 3 * power / variance) / 4).clamp(max=MAX_POWER)
@@ -267,6 +294,7 @@ class WeighMosaics(_Weighing):
         inputs = super().sample_inputs(random)
         flags = {"flags": inputs["flags"] % 4 * (inputs["flags"] < 20), "faulty": (inputs["faulty"] < 9).astype("u1")}
         inputs["rounding"] /= 10**5
+        inputs |= {name: inputs[name] / 10 for name in ("grey", "history_grey")}
         return inputs | flags | {"noise_root": inputs["noise_root"] / 4, "power": inputs["power"] / 1000}
 
 

@@ -91,6 +91,19 @@ def test_spots_too_faint_for_one_frame_appear(play):
     assert shares[0] < 0.4 < 0.6 < shares[1] < 1.15
 
 
+@pytest.mark.parametrize(("side", "dolp", "speed"), [(6, 0.05, 5), (10, 0.02, 3), (4, 0.1, 7)])
+def test_faint_spots_that_move_before_a_plain_light_keep_their_dolp(play, side, dolp, speed):
+    """As flaws in glass do on a conveyor. Nothing else in the picture shows the motion."""
+    (rows, columns), scenes = np.indices((SIDE, SIDE)), []
+    for step in range(8):
+        spots, scene = (rows % 67 < side) & ((columns - speed * step) % 67 < side), PLAIN.copy()
+        scene[spots, :, 1] = dolp * scene[spots, :, 0]
+        scenes.append(scene)
+    raws = capture(scenes, gain_db=0)
+    fused, single = (play(raws, fuse=fuse)[-1].stokes[spots, :, 1].mean() for fuse in (8, 1))
+    assert fused > 0.8 * single
+
+
 def test_each_color_keeps_its_own_polarization_over_moving_texture(play):
     true = np.array([[0.01, 0], [0, 0.1], [-0.05, 0.05]], np.float32)
     texture = BACK[..., :1] * np.column_stack([np.ones(3, np.float32), true])
@@ -99,7 +112,7 @@ def test_each_color_keeps_its_own_polarization_over_moving_texture(play):
     np.testing.assert_allclose(mean[:, 1:] / mean[:, :1], true, atol=0.004)
 
 
-@pytest.mark.parametrize(("model", "count"), [("live", 4), ("linear", 6)])
+@pytest.mark.parametrize(("model", "count"), [("live", 4), ("linear", 6), ("linear", 32)])
 def test_a_still_scene_is_as_good_as_its_average(play, model, count):
     """After more frames than the limit, the noise stays that of `count` frames."""
     scene = place(BACK)
