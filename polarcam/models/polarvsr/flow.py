@@ -32,7 +32,7 @@ def sample_consistent_flows(flows: Floats) -> Floats:
     That is mostly in plain areas and at the frame's edge, where the estimator has nothing to match.
     """
     sampled = flows[:, ::SAMPLING_STEP, ::SAMPLING_STEP]
-    starts = SAMPLING_STEP * np.dstack(np.indices(sampled.shape[1:3], np.float32)[::-1])
+    starts = SAMPLING_STEP * np.stack([*np.indices(sampled.shape[1:3], np.float32)[::-1]], axis=2)
     back = [
         cv2.remap(other, starts + own, None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
         for own, other in zip(sampled, flows[::-1], strict=True)

@@ -34,8 +34,8 @@ def still_stage(name: str, part: str, encoder: Encoder, config: Config) -> Stage
             decoded = (each.contiguous() for each in encoder.preview(packed, tiles.detach(), features.detach()))
             estimate, half_truth = expand_half(tiles.detach(), *decoded), downsample(truth)
             # Its result is moved and then shrunk, so only the means of 2 x 2 pixels count, at every offset.
-            shrunk = (functional.avg_pool2d(each, 2, stride=1) for each in (estimate, half_truth))
-            losses["preview"] = torch.stack([*stokes_losses(*shrunk).values()]).sum()
+            shrunk, shrunk_truth = (functional.avg_pool2d(each, 2, stride=1) for each in (estimate, half_truth))
+            losses["preview"] = torch.stack([*stokes_losses(shrunk, shrunk_truth).values()]).sum()
             if config.preview_only:
                 return losses, estimate.detach(), half_truth
         estimate = encoder.expand(packed, tiles, features)
