@@ -43,7 +43,7 @@ def flicker_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 def transmission_loss(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
-    """Returns the mean logarithm of each frame's squared error. It partly forgives a gain, which leaves no ghost."""
+    """Returns the mean logarithm of each frame's squared error. It mostly forgives a gain, which leaves no ghost."""
     level = _masked_mean(truth.mean(dim=3), known) + 1e-3
     fit = _masked_mean((estimate * truth).mean(dim=3), known) / (
         _masked_mean(estimate.square().mean(dim=3), known) + 1e-9
@@ -53,7 +53,7 @@ def transmission_loss(estimate: Tensor, truth: Tensor, known: Tensor) -> Tensor:
         for each in (estimate, fit[:, None, None, None] * estimate)
     ]
     plain, scaled = ((1 + each / (QUIETEST_ERROR * level).square()).log().mean() for each in errors)
-    return (0.7 * plain + 0.3 * scaled) / 20
+    return (0.35 * plain + 0.65 * scaled) / 20
 
 
 TASK_LOSSES = {"normals": normals_loss, "transmission": transmission_loss}

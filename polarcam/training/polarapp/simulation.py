@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.models.layers import blur, constant, gradients, pixel_centres, stokes_planes, upsample_bilinear
+from polarcam.models.layers import blur, constant, pixel_centres, stokes_planes, upsample_bilinear
 from polarcam.polarimetry.fresnel import GLASS_INDEX, pane_reflectances
 from polarcam.polarimetry.noise import FULL_WELL_ELECTRONS, READ_NOISE_ELECTRONS
 from polarcam.training.data.task_scenes import INCIDENCE_DEG, diattenuate
 from polarcam.training.polarapp.transforms import Similarity
 from polarcam.training.stage import Batch
 
-GLASS_SHARE, GLOSSY_SHARE = 0.6, 0.25
+GLASS_SHARE = 0.6
 DARK_BACKDROP_SHARE, BLOTCHY_SHARE = 0.25, 0.4
 MONO_SHARE = {"normals": 0.3, "transmission": 0.15}
 WEAKEST_POLARIZATION = {"normals": 0.5, "transmission": 0.12}  # as a share of the stored scene's
@@ -118,28 +118,6 @@ def _polarize(stokes: Tensor) -> Tensor:
     return torch.stack([s0, (1 - degree) * s1 + added * angle.cos(), (1 - degree) * s2 + added * angle.sin()], dim=2)
 
 
-def _add_gloss(stokes: Tensor) -> Tensor:
-    """Gives some scenes the gloss of a slanted surface that fills the frame, such as varnish, foil or a wall.
-
-    It is polarized as a pane's reflection is. But it shows no other scene: only a light, broken up by the relief.
-    """
-    s0, s1, s2 = stokes.unbind(2)
-    light, places = s0.mean(dim=1, keepdim=True).relu(), pixel_centres(s0)
-    height = (light / (_frame_mean(light) + 1e-6) + 0.1).log()
-    fields = [*gradients(height), height - blur(height, 4), blur(torch.randn_like(height))]
-    fields.append(sum((each.abs() for each in fields[:2]), start=0 * height))
-    relief = torch.cat([each / (_frame_mean(each.square()).sqrt() + 1e-3) for each in fields], dim=1)
-    facets, twists = ((relief * _uniform(s0, -1, 1, len(fields)) ** 3).sum(dim=1, keepdim=True) for _ in range(2))
-    lamp = _uniform(s0, 0, 1.5) * torch.sin((places * _uniform(s0, -3, 3, 2)).sum(1, keepdim=True) + _uniform(s0, 0, 7))
-    gloss = (lamp + _log_uniform(s0, 0.05, 1) * facets.clamp(-3, 3) + _uniform(s0, -0.3, 0.6) * height).exp()
-    strength = _chance(s0, GLOSSY_SHARE) * _log_uniform(s0, 0.05, 1) * _frame_mean(light) / _frame_mean(gloss)
-    gloss = gloss * strength * _uniform(s0, 0.85, 1.15, 3)
-    angle = _uniform(s0, 0, 2 * math.pi) + _log_uniform(s0, 0.02, 0.5) * twists
-    # The light from under the surface is weakly polarized at right angles to the gloss.
-    polarized = _uniform(s0, 0.2, 1) * gloss - (strength > 0) * _uniform(s0, -0.05, 0.08).relu() * s0
-    return torch.stack([s0 + gloss, s1 + polarized * angle.cos(), s2 + polarized * angle.sin()], dim=2)
-
-
 def pass_through_pane(behind: Tensor, before: Tensor, incidence: Tensor, azimuth: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the Stokes values that a pane of glass passes of one scene, and that it reflects of another.
 
@@ -225,7 +203,7 @@ def simulate(batch: Batch, task: str, side: int, gains_db: tuple[float, float], 
     known = (view.pixels(batch["known"][:, None], side) > 0.99) * view.inside(side)
     scene = _recolor(_vary_surfaces(own, WEAKEST_POLARIZATION[task]))
     if task == "transmission":
-        scene = _add_gloss(_polarize(scene))
+        scene = _polarize(scene)
     scene = _select(_chance(scene, MONO_SHARE[task]), scene[:, 1:2].expand_as(scene), scene)
 
     if task == "normals":

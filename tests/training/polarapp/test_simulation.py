@@ -8,7 +8,7 @@ from support import uniform
 
 from polarcam.models.layers import stokes_planes
 from polarcam.polarimetry.polarization import dolp_and_aop
-from polarcam.training.polarapp.simulation import _add_gloss, _darken_backdrop, pass_through_pane, simulate
+from polarcam.training.polarapp.simulation import _darken_backdrop, pass_through_pane, simulate
 from polarcam.training.polarapp.transforms import Similarity
 
 
@@ -64,13 +64,3 @@ def test_a_dark_backdrop_leaves_the_surfaces_as_they_are():
     darkened = _darken_backdrop(scene, cover)
     assert darkened[..., 0, 0].eq(1).all()
     assert 0.1 < darkened[:, 0, 0, 0, 1].le(0.3).float().mean() < 0.4
-
-
-def test_gloss_is_polarized_light_on_top_of_some_scenes():
-    torch.manual_seed(0)
-    scene = torch.rand(64, 3, 1, 16, 16) * torch.tensor([1.0, 0, 0])[:, None, None]
-    s0, s1, s2 = (_add_gloss(scene) - scene).unbind(2)
-    is_glossy = s0.mean(dim=(1, 2, 3)) > 0
-    assert s0.min() >= 0
-    assert 0.1 < is_glossy.float().mean() < 0.4
-    assert torch.equal(s1.hypot(s2).mean(dim=(1, 2, 3)) > 0, is_glossy)
