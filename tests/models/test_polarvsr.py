@@ -20,8 +20,9 @@ from polarcam.models.layers import divergence_and_curl
 from polarcam.models.loading import open_base
 from polarcam.models.polarvsr import model as polarvsr
 from polarcam.models.polarvsr import splatting_kernel
+from polarcam.models.polarvsr.blocks import sine
 from polarcam.models.polarvsr.deformable import DeformableConv
-from polarcam.models.polarvsr.ensemble import correct_bias
+from polarcam.models.polarvsr.ensemble import BIAS_PASSES, BIAS_SIGMA_PX, correct_bias, self_ensemble
 from polarcam.models.polarvsr.flow import sample_consistent_flows
 from polarcam.models.polarvsr.imaging import imaging_residual, sample_mosaic
 from polarcam.models.polarvsr.initialization import half_size_planes
@@ -192,6 +193,24 @@ def test_bias_correction_restores_what_a_demosaicker_smooths():
     before = np.std((made - scene)[inner])
     correct_bias(demosaic, made, 0.9)
     assert np.std((made - scene)[inner]) < 0.4 * before
+
+
+def test_bias_correction_leaves_no_seams_between_its_bands():
+    def demosaic(raw):
+        return raw[:, :, None, None] * np.ones((3, 3), np.float32)
+
+    made = np.random.default_rng(0).random((104, 16, 3, 3), np.float32)
+    error = (self_ensemble(demosaic, mosaic.sample(made), BIAS_PASSES) - made).reshape(104, 16, 9)
+    expected = made - 0.9 * cv2.GaussianBlur(error, (5, 5), BIAS_SIGMA_PX).reshape(made.shape)
+    correct_bias(demosaic, made, 0.9)
+    np.testing.assert_allclose(made, expected, atol=1e-5)
+
+
+def test_the_polynomial_sine_and_its_gradient_are_those_of_a_sine():
+    angles = torch.linspace(-100, 100, 20_001, dtype=torch.float64, requires_grad=True)
+    values = sine(angles)
+    torch.testing.assert_close(values, angles.sin(), atol=1e-6, rtol=0)
+    torch.testing.assert_close(torch.autograd.grad(values.sum(), angles)[0], angles.cos(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow

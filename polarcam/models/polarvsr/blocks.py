@@ -1,5 +1,6 @@
 """The layer stacks that PolarVSR's modules are made of."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -9,6 +10,18 @@ from torch import Tensor, nn
 from polarcam.models.layers import PlainTrunk, ResidualBlock, conv, zero_init
 
 LEAK = 0.1
+SINE_COEFFICIENTS = 6.2831828, -41.341421, 81.596193, -76.580243, 41.206212, -12.272808  # of x, x^3 and so on
+
+
+def sine(angles: Tensor) -> Tensor:
+    """Returns the sine to within 1e-6, by a polynomial. OpenVINO takes ten times as long for its own."""
+    turns = angles / math.tau
+    turns = turns - turns.round()
+    square = turns * turns
+    total = square * SINE_COEFFICIENTS[-1]
+    for coefficient in reversed(SINE_COEFFICIENTS[1:-1]):
+        total = (total + coefficient) * square
+    return (total + SINE_COEFFICIENTS[0]) * turns
 
 
 def conv_relu(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -58,6 +71,6 @@ class Siren(nn.Module):
         """Maps (N, widths[0], H, W) features to (N, outputs, H, W)."""
         features = features.contiguous(memory_format=torch.channels_last)
         for layer in self.layers:
-            features = (self._frequency * layer(features)).sin()
+            features = sine(self._frequency * layer(features))
         output: Tensor = self.output(features)
         return output

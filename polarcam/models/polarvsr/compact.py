@@ -5,12 +5,13 @@ corrects the base model's frame at the sensor's size. The base model demosaicks 
 Tensors of both frames hold all first frames, then all second ones.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from polarcam.models.architectures import PolarVsr
-from polarcam.models.layers import PlainTrunk, blur, conv, stokes_planes, upsample_bilinear, warp, zero_init
+from polarcam.models.layers import PlainTrunk, blur, constant, conv, upsample_bilinear, warp, zero_init
 from polarcam.models.polarvsr.blocks import make_encoder, residual_blocks
 from polarcam.models.polarvsr.decoder import FAINTEST_CONTRAST
 from polarcam.models.polarvsr.encoders import PolarizationEncoder
@@ -28,10 +29,18 @@ def _to_cells(image: Tensor) -> Tensor:
     return functional.pixel_unshuffle(image, LATENT_PX)
 
 
-def _split_stokes(stokes: Tensor) -> tuple[Tensor, Tensor]:
+def _multiply_planes(planes: Tensor, factors: Tensor) -> Tensor:
+    """Multiplies each group of channels by the (N, channels in a group, H, W) factors."""
+    count, channels, height, width = factors.shape
+    return (planes.reshape(count, -1, channels, height, width) * factors[:, None]).reshape(planes.shape)
+
+
+def _split_stokes(stokes: Tensor) -> list[Tensor]:
     """(N, H, W, 3, 3) Stokes values as the three planes of S0, and the three of S1 followed by those of S2."""
-    s0, s1, s2 = stokes_planes(stokes).unbind(2)
-    return s0, torch.cat([s1, s2], dim=1)
+    # Picking by a convolution writes the planes in one pass. Transposing, splitting and joining takes three.
+    picks = np.eye(9).reshape(3, 3, 9).swapaxes(0, 1).reshape(9, 9, 1, 1)
+    values = stokes.flatten(3).permute(0, 3, 1, 2)
+    return [functional.conv2d(values, constant(each, stokes)) for each in (picks[:3], picks[3:])]
 
 
 class BlendDecoder(nn.Module):
@@ -65,12 +74,12 @@ class BlendDecoder(nn.Module):
         starts, terms, contrasts, inputs = [], [], [], [features]
         for captured, start in zip(_split_stokes(bases), _split_stokes(between), strict=True):
             # Splatting blurs, so the pictures are read backwards along the splatted flow, with a cubic kernel.
-            first, second = warp(captured, flow, "bicubic").chunk(2)
-            terms.append([_to_cells(each) for each in (first - start, second - start, start - blur(start))])
+            (first, second), cells = _to_cells(warp(captured, flow, "bicubic")).chunk(2), _to_cells(start)
+            terms.append([first - cells, second - cells, cells - _to_cells(blur(start))])
             stacked = torch.cat(terms[-1], dim=1).detach()
             contrasts.append(blur((stacked * stacked).mean(dim=1, keepdim=True)).sqrt())
             inputs += [stacked / (contrasts[-1] + FAINTEST_CONTRAST), (contrasts[-1] + FAINTEST_CONTRAST).log() / 2 + 2]
-            starts.append(_to_cells(start))
+            starts.append(cells)
         level = starts[0].abs() + DARKEST_S0
         inputs.append(level.mean(dim=1, keepdim=True).log() / 2 + 1)
 
@@ -80,13 +89,11 @@ class BlendDecoder(nn.Module):
         )
         changes = [contrast * correction / 2 for contrast, correction in zip(contrasts, corrections, strict=True)]
         # A change of S0 takes S1 and S2 along, so that sharpening a picture leaves its DoLP alone.
-        changes[1] = changes[1] + starts[1] * (changes[0] / level).repeat(1, 2, 1, 1)
+        changes[1] = changes[1] + _multiply_planes(starts[1], changes[0] / level)
         planes = []
-        for start, change, parts, weights, count in zip(
-            starts, changes, terms, (shared, shared + own), (3, 6), strict=True
-        ):
+        for start, change, parts, weights in zip(starts, changes, terms, (shared, shared + own), strict=True):
             for part, weight in zip(parts, weights.chunk(TERMS, dim=1), strict=True):
-                change = change + part * weight.repeat(1, count, 1, 1)
+                change = change + _multiply_planes(part, weight)
             planes.append(start + change)
         result = functional.pixel_shuffle(torch.cat(planes, dim=1), LATENT_PX)
         return result.unflatten(1, (3, 3)).permute(0, 3, 4, 2, 1)

@@ -30,6 +30,8 @@ _MORE = Transform((4, 4), (-1, -1)), Transform((6, 6), (1, 1)), Transform((0, 6)
 TRANSFORMS = {2: (IDENTITY, Transform((0, 0), (-1, -1))), 4: _FOUR, 8: _FOUR + _MORE}  # by the number of passes
 BIAS_PASSES = 4
 BIAS_SIGMA_PX = 0.7  # finer differences between the two results are mostly noise
+BIAS_REACH_PX = 2
+BAND_ROWS = 32  # whose blurred copy stays in the cache
 
 
 def _find_relabelling(transform: Transform) -> tuple[NDArray[np.intp], Floats]:
@@ -76,9 +78,18 @@ def correct_bias(demosaic: Callable[[Floats], Floats], stokes: Floats, share: fl
     They are sampled into a mosaic, and demosaicked again. What the model gets wrong that second time is known exactly,
     and resembles what it got wrong the first time: mostly aliasing, and faint polarization that it smoothed.
     """
-    error = self_ensemble(demosaic, sample(stokes), BIAS_PASSES)
-    error -= stokes
-    planes = error.reshape(*error.shape[:2], 9)
-    cv2.GaussianBlur(planes, (5, 5), BIAS_SIGMA_PX, dst=planes)
-    error *= share
-    stokes -= error
+    error, height = self_ensemble(demosaic, sample(stokes), BIAS_PASSES), len(stokes)
+    taps = cv2.getGaussianKernel(2 * BIAS_REACH_PX + 1, BIAS_SIGMA_PX, cv2.CV_32F)
+
+    def find_error(start: int, stop: int) -> None:
+        error[start:stop] -= stokes[start:stop]
+
+    def subtract(start: int, stop: int) -> None:
+        for top in range(start, stop, BAND_ROWS):
+            bottom, first = min(top + BAND_ROWS, stop), max(top - BIAS_REACH_PX, 0)
+            band = error[first : bottom + BIAS_REACH_PX]
+            blurred = cv2.sepFilter2D(band.reshape(len(band), -1, 9), -1, share * taps, taps).reshape(band.shape)
+            stokes[top:bottom] -= blurred[top - first : bottom - first]
+
+    parallel_rows(find_error, height, error.size)
+    parallel_rows(subtract, height, error.size)
