@@ -6,7 +6,7 @@ from pathlib import Path
 from polarcam.pipeline.viewing.planning import SMALL_FRAME_PIXELS
 from polarcam.pipeline.viewing.rendering import DisplayFrame
 
-NO_PICTURE_YET = "Waiting for a picture… The first start after an installation takes some seconds."
+NO_PICTURE_YET = "Waiting for a picture… The first start after an installation can take up to a minute."
 SCALE_REASONS = {
     "screen": "The panes cannot show a finer scale at this zoom.",
     "slow": "A finer scale is too slow on this computer.",

@@ -43,7 +43,7 @@ FRAME_POLL_MS, MAX_FRAME_POLL_MS, NUMBERS_MS, STATUS_MS = 3, 50, 100, 250
 DEFAULT_WINDOW_SIZE, TITLE_BAR_HEIGHT = (1400, 920), 32
 SIDE_WIDTH, MIN_SIDE_WIDTH = 400, 340
 FULL_SCREEN = Qt.WindowState.WindowFullScreen
-STALLED = "The picture is delayed. A view or a setting takes some seconds to compile when it is first used."
+STALLED = "The picture is delayed. A view or a setting can take up to a minute to compile on first use."
 PLOT_FULL = "The plot over time is full, and has stopped. Export it, and clear it."
 
 
