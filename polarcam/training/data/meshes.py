@@ -157,8 +157,12 @@ class ShapeGenerator:
         for index in range(count):
             size = log_uniform(random, 0.12, 0.75) if index else 1
             grid = self._solid(int(detail * (18 + 90 * size)), manufactured=manufactured)
+            if not index and count > 3 and random.random() < 0.4:  # a slim body, which hides few of its parts
+                grid = grid * [log_uniform(random, 0.25, 0.7), 1.4, log_uniform(random, 0.25, 0.7)]
             grid = self._deform(grid, log_uniform(random, 0.002, 0.08) if manufactured else random.uniform(0.02, 0.14))
             grid = grid * size * np.exp(random.normal(0, 0.35, 3)).clip(0.25, 1.7)
+            if index and random.random() < 0.2:  # a plate, fin or lid
+                grid[..., random.integers(3)] *= log_uniform(random, 0.06, 0.3)
             is_upright = random.random() < (0.7 if manufactured else 0.3)
             pose = rotation(0, random.uniform(0, 7), 0) if is_upright else rotation(*random.normal(0, 2, 3))
             grids.append(self.add_relief(grid, steepness) @ pose.T + (attachment() if index else 0))
@@ -171,6 +175,12 @@ class ShapeGenerator:
         points = np.concatenate([grid[::3, ::3].reshape(-1, 3) for grid in grids])
         low, high = points.min(axis=0), points.max(axis=0)
         return [(grid - (low + high) / 2) * 2 / (high - low).max() for grid in grids]
+
+    def make_stand(self, radius: float) -> Floats:
+        """Returns a flat disc or plinth, whose top is in the plane y = 0."""
+        grid = self._solid(48, manufactured=True)
+        grid = grid * [radius, radius * log_uniform(self._random, 0.03, 0.25), radius]
+        return (grid - [0, grid[..., 1].max(), 0]) @ rotation(0, self._random.uniform(0, 7), 0).T
 
     def make_sheet(self, half_side: float) -> Floats:
         """Returns a square in the plane y = 0 that faces up. Some are rough or folded, like ground or cloth."""

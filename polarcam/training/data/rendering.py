@@ -140,7 +140,7 @@ class SceneRenderer:
             "type": "roughconductor",
             "specular_reflectance": self._texture(color, max(random.uniform(-0.4, 0.6), 0)),
             "distribution": "ggx",
-            "alpha": log_uniform(random, 0.02, 0.5),
+            "alpha": log_uniform(random, 0.008, 0.5),
             "eta": {"type": "uniform", "value": log_uniform(random, 0.3, 3)},
             "k": {"type": "uniform", "value": random.uniform(1.5, 5)},
         }
@@ -150,7 +150,7 @@ class SceneRenderer:
         random, rows = self._random, 64
         down, around = np.meshgrid(np.linspace(0, np.pi, rows), np.linspace(0, 2 * np.pi, 2 * rows), indexing="ij")
         directions = np.dstack([np.sin(down) * np.sin(around), np.cos(down), -np.sin(down) * np.cos(around)])
-        glow = random.uniform(0, 1.3) * np.tanh(log_uniform(random, 1, 20) * (np.cos(down) + random.normal(0, 0.15)))
+        glow = random.uniform(0, 2.2) * np.tanh(log_uniform(random, 1, 20) * (np.cos(down) + random.normal(0, 0.15)))
         glow += np.sin(directions @ random.normal(0, 2, (3, 4)) + random.uniform(0, 7, 4)) @ random.normal(0, 0.35, 4)
         light = self._picture(rows, 2 * rows) ** random.uniform(0.2, 1.2) * np.exp(glow)[..., None] * self._tint(0.15)
         light /= light.mean()
@@ -184,9 +184,9 @@ class SceneRenderer:
         random = self._random
         groups: list[list[Floats]] = [[] for _ in range(PLASTICS + METALS)]
         count, floor = int(random.choice([1, 1, 1, 1, 2, 2, 3, 5])), 0.0
-        odds = np.array([0, 0, *[0.8 / (PLASTICS - 2)] * (PLASTICS - 2), *[0.2 / METALS] * METALS])
+        odds = np.array([0, 0, *[0.72 / (PLASTICS - 2)] * (PLASTICS - 2), *[0.28 / METALS] * METALS])
         for index in range(count):
-            reach = log_uniform(random, 0.8, 1.6) / count**0.4
+            reach = log_uniform(random, 0.65, 1.4) / count**0.4
             grids = [grid * reach for grid in self._shapes.make_object(detail=count**-0.3)]
             bottom = min(grid[..., 1].min() for grid in grids)
             floor = floor if index else bottom
@@ -195,6 +195,10 @@ class SceneRenderer:
             for grid in grids:
                 own = random.choice(len(odds), p=odds) if random.random() < mixed else material
                 groups[own].append(grid + np.array([x, floor - bottom, z]))
+        if random.random() < 0.25:
+            stand = self._shapes.make_stand(random.uniform(0.5, 1.1)) + np.array([0, floor, 0])
+            groups[random.choice(len(odds), p=odds)].append(stand)
+            floor = stand[..., 1].min()
         if random.random() < 0.5:
             groups[0].append(self._shapes.make_sheet(log_uniform(random, 1.3, 6)) + np.array([0, floor, 0]))
             facing = random.uniform(-0.8, 0.8)
