@@ -2,13 +2,15 @@
 
     xvfb-run python tests/soak.py --minutes 30
 
-Each round ends in the same quiet state, where the process is sampled. The two bounded caches, of compiled graphs and of
-spare memory, are emptied first: they take many minutes to fill, and would hide a leak of their size. `busy_mb` is the
-memory before that. Libraries load during the first third of the rounds, so the last third is compared with the second.
+Each round ends in the same quiet state, where the process is sampled. The bounded caches, of compiled graphs, task
+networks and spare memory, are emptied first, and oneDNN's is off: they take many minutes to fill, and would hide a leak
+of their size. `busy_mb` is the memory before that. Libraries load during the first third of the rounds, so the last
+third is compared with the second.
 """
 
 import argparse
 import gc
+import os
 import random
 import statistics
 import sys
@@ -40,6 +42,7 @@ from polarcam.cpu import memory
 from polarcam.display.views import DEFAULT_VIEWS, VIEWS
 from polarcam.engines import openvino
 from polarcam.inspection.limits import Limit
+from polarcam.models.polarapp.estimator import Estimator
 
 ROUNDS = 12
 # The last is large enough to be drawn in crops.
@@ -274,6 +277,8 @@ class Soak:
         yield from self.until(
             lambda: self.session.viewer.idle and self.session.measurements.result, "the models to rest"
         )
+        for estimator in [each for each in gc.get_objects() if type(each) is Estimator]:
+            estimator.close()  # on the CPU it compiles again when it is next used
         openvino._compile_shared.cache_clear()
         gc.collect()
         memory._free_blocks.clear()
@@ -315,6 +320,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--models", nargs="+", default=["live", "linear"])
     arguments = parser.parse_args()
+    os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "0"
     check_display()
     running = get_application()
 
