@@ -95,7 +95,12 @@ class TaskUnet:
     widths: tuple[Size, Size, Size, Size] = (16, 32, 64, 96)
     working_side: Annotated[int, Meta(ge=32, le=4096, multiple_of=16)] = 160
     refiner_widths: tuple[Size, Size, Size, Size] | None = None
-    """For transmission: of a second U-Net, which corrects the first one's result and decides whether there is glass."""
+    """Of a second U-Net, which corrects the first one's result. It enlarges normals, or decides if there is glass."""
+
+    @property
+    def zoom(self) -> int:
+        """How many times larger than `working_side` the network's input and its maps are."""
+        return 2 if self.task == "normals" and self.refiner_widths else 1
 
 
 Architecture = Live | PolarVsr | Restormer | TaskUnet

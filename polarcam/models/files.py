@@ -86,7 +86,8 @@ class TaskFiles(ModelFiles):
 
     def working_shape(self, shape: Sequence[int]) -> tuple[int, int]:
         """Returns the (height, width) at which the network reads a frame of this shape."""
-        return working_shape(shape, self.architecture.working_side)
+        height, width = working_shape(shape, self.architecture.working_side)
+        return self.architecture.zoom * height, self.architecture.zoom * width
 
 
 def _read(folder: Path) -> ModelFiles:

@@ -16,7 +16,7 @@ from polarcam.polarimetry.resampling import MIN_SCALE
 from polarcam.polarimetry.shapes import Box
 from polarcam.polarimetry.stokes import Floats
 
-_estimators = ThreadLocalCache[object, Estimator](maxsize=6)
+_estimators = ThreadLocalCache[object, Estimator](maxsize=4)  # both tasks, for two models or two frame shapes
 
 
 def open_estimator(task: TaskFiles, backend: str, shape: tuple[int, int]) -> Estimator:

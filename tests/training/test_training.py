@@ -52,6 +52,15 @@ video = { steps = 1, batch = 1, crop = 64 }
 mono = { steps = 1, batch = 1, crop = 32 }
 upsample = { steps = 1, batch = 1, crop = 64 }
 """
+TINY_NORMALS = """
+architecture = { widths = [4, 4, 4, 4], refiner_widths = [4, 4, 4, 4], working_side = 32 }
+meta = { steps = 1, joint_steps = 1 }
+data.scenes = 2
+[stages]
+warm_up = { steps = 1, batch = 2, crop = 32, examples = 0 }
+upsample = { steps = 1, batch = 2, crop = 32 }
+joint = { steps = 2, batch = 2, crop = 32 }
+"""
 TINY_TASK = """
 architecture = { task = "transmission", widths = [4, 4, 4, 4], refiner_widths = [4, 4, 4, 4], working_side = 32 }
 meta = { steps = 1, joint_steps = 1 }
@@ -300,6 +309,20 @@ def test_polarapps_phases_give_a_model_with_its_own_task(cli, config, tmp_path, 
     other = polarcam.reconstruct(raw, model="live" if on_live else model, backend="torch" if on_live else "cpu")
     np.testing.assert_allclose(ours.stokes, other.stokes, atol=1e-5)
     assert ours.transmission.shape == (64, 64, 3)
+
+
+@pytest.mark.slow
+def test_the_stage_upsample_trains_only_the_refiner_of_normals(config, tmp_path, unexported):
+    path = config("preset = 'normals'" + TINY_NORMALS)
+    train(load_config(path, {}), model := tmp_path / "model")
+    before, after = weights(model, "warm_up"), weights(model, "upsample")
+    assert before["task.unet.head.weight"].any()
+    assert not before["task.refiner.head.weight"].any()
+    assert after["task.refiner.head.weight"].any()
+    assert all(torch.equal(weight, after[name]) for name, weight in before.items() if name.startswith("task.unet"))
+    assert find_task(str(model), "normals").working_shape((1000, 1500)) == (64, 64)
+    frame = polarcam.reconstruct(synthetic_frames(1, (64, 48))[1][0], model=model, backend="torch")
+    np.testing.assert_allclose(np.linalg.norm(frame.normals, axis=2), np.ones((48, 64)), atol=1e-5)
 
 
 @pytest.mark.slow

@@ -6,14 +6,10 @@
 import torch
 from torch import Tensor
 
-from polarcam.models.layers import blur, gradients, pixel_centres
+from polarcam.models.layers import blur, frame_mean, gradients, pixel_centres
 from polarcam.polarimetry.estimates import NOISE_S0
 
 CUES, EDGE_CUES, LAYER_CUES = 15, 4, 8
-
-
-def _frame_mean(image: Tensor) -> Tensor:
-    return image.mean(dim=(1, 2, 3), keepdim=True)
 
 
 def _compress(x: Tensor, y: Tensor) -> list[Tensor]:
@@ -31,7 +27,7 @@ def _slope_products(planes: tuple[Tensor, ...], pairs: tuple[tuple[int, int], ..
 
 def pixel_cues(s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
     """Returns (N, `CUES`, H, W): each pixel's brightness, polarization and place."""
-    level, s0 = _frame_mean(s0.relu()) + NOISE_S0, s0.relu() + NOISE_S0
+    level, s0 = frame_mean(s0.relu()) + NOISE_S0, s0.relu() + NOISE_S0
     grey, x, y = (plane.mean(dim=1, keepdim=True) for plane in (s0, s1, s2))
     x, y = x / grey, y / grey
     dolp = (x * x + y * y + 0.005**2).sqrt()
@@ -43,7 +39,7 @@ def pixel_cues(s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
 def edge_cues(s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
     """Returns (N, `EDGE_CUES`, H, W): the polarization of each edge, which is that of one layer and not the mixture."""
     power, along, across, polarized = _slope_products((s0, s1, s2), ((0, 0), (0, 1), (0, 2), (1, 1)))
-    usual = _frame_mean(power) + 1e-8
+    usual = frame_mean(power) + 1e-8
     power = power + 0.003 * usual
     coherence = along * along / (power * (polarized + 1e-5 * usual))
     return torch.cat([*_compress(along / power, across / power), (power / usual).log() / 4, 2 * coherence - 1], dim=1)
@@ -51,7 +47,7 @@ def edge_cues(s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
 
 def layer_cues(passed: Tensor, reflected: Tensor) -> Tensor:
     """Returns (N, `LAYER_CUES`, H, W): two estimated layers of S0, and how far their edges coincide."""
-    layers = torch.cat([passed, reflected], dim=1) / (_frame_mean((passed + reflected).relu()) + NOISE_S0)
+    layers = torch.cat([passed, reflected], dim=1) / (frame_mean((passed + reflected).relu()) + NOISE_S0)
     first, second, shared = _slope_products(layers.chunk(2, dim=1), ((0, 0), (1, 1), (0, 1)))
     total = first + second + 1e-5
     return torch.cat([layers / (layers.abs() + 0.1).sqrt(), (first - second) / total, 4 * shared / total], dim=1)
@@ -62,10 +58,10 @@ def main_axis(s0: Tensor, s1: Tensor, s2: Tensor) -> tuple[Tensor, Tensor]:
 
     Behind a pane, that is across the plane of incidence or along it. It is found by power iteration.
     """
-    level = s0.relu() + _frame_mean(s0.relu()) + NOISE_S0
+    level = s0.relu() + frame_mean(s0.relu()) + NOISE_S0
     x, y = s1 / level, s2 / level
-    xx, xy, yy = _frame_mean(x * x), _frame_mean(x * y), _frame_mean(y * y)
-    cos, sin = _frame_mean(x) + 1e-6, _frame_mean(y)
+    xx, xy, yy = frame_mean(x * x), frame_mean(x * y), frame_mean(y * y)
+    cos, sin = frame_mean(x) + 1e-6, frame_mean(y)
     for _ in range(4):
         cos, sin = (xx + 1e-9) * cos + xy * sin, xy * cos + (yy + 1e-9) * sin
         length = (cos * cos + sin * sin + 1e-36).sqrt()

@@ -9,7 +9,17 @@ from torch.nn import functional
 from polarcam.engines.definition import Example
 from polarcam.models.architectures import TaskUnet
 from polarcam.models.graph import NetworkGraph
-from polarcam.models.layers import ResidualBlock, Trunk, constant, conv, stokes_planes, upsample_bilinear, zero_init
+from polarcam.models.layers import (
+    ResidualBlock,
+    Trunk,
+    constant,
+    conv,
+    downsample,
+    stokes_planes,
+    unit_vectors,
+    upsample_bilinear,
+    zero_init,
+)
 from polarcam.models.polarapp.cues import CUES, EDGE_CUES, LAYER_CUES, edge_cues, layer_cues, main_axis, pixel_cues
 from polarcam.models.polarapp.unmixing import UNMIXING_INPUTS, Unmixer
 from polarcam.polarimetry.estimates import TASKS
@@ -68,6 +78,12 @@ class Unet(Trunk):
         return functional.pixel_shuffle(self.head(features), 2)
 
 
+def _normal_maps(outputs: Tensor) -> Tensor:
+    slope, upright, diffuse, steepening = outputs.split([2, 1, 1, 1], dim=1)
+    rough = unit_vectors(torch.cat([slope, functional.softplus(upright + 1) + 0.02], dim=1))
+    return torch.cat([rough, diffuse / (1 + diffuse * diffuse).sqrt(), functional.softplus(steepening)], dim=1)
+
+
 class TaskNetwork(nn.Module):
     """T, for normals or for transmission."""
 
@@ -81,6 +97,8 @@ class TaskNetwork(nn.Module):
         if self.unmixer and architecture.refiner_widths:
             self.refiner = Unet(CUES + EDGE_CUES + LAYER_CUES + 3 + UNMIXING_INPUTS, architecture.refiner_widths, 5)
             self.trust = nn.Parameter(torch.tensor([0.7]))  # in the first pass's opinion on glass
+        elif architecture.refiner_widths:
+            self.refiner = Unet(CUES + sizes[1] + 3, architecture.refiner_widths, sizes[1])
 
     @property
     def levels(self) -> list[tuple[nn.Module, int]]:
@@ -88,18 +106,29 @@ class TaskNetwork(nn.Module):
         return [(block, block.first.in_channels) for block in self.unet.descent if isinstance(block, ContextBlock)]
 
     def forward(self, small: Tensor) -> Tensor:
-        """Maps (N, H, W, 3, 3) Stokes values, with H and W multiples of 16, to (N, maps, H, W).
+        """Maps (N, H, W, 3, 3) Stokes values, with H and W from `working_shape`, to (N, maps, H, W).
 
         For normals, the maps are a rough normal, how diffuse the polarization is (-1 to 1), and how much DoLP steepens
         the normal. For transmission, they are the weights of S0, S1 and S2, and with a refiner also the logit that
         the frame was taken through glass.
         """
-        s0, s1, s2 = stokes_planes(small).unbind(2)
         if self.task == "transmission":
-            return self._unmix(s0, s1, s2)
-        slope, upright, diffuse, steepening = self.unet(pixel_cues(s0, s1, s2)).split([2, 1, 1, 1], dim=1)
-        rough = functional.normalize(torch.cat([slope, functional.softplus(upright + 1) + 0.02], dim=1))
-        return torch.cat([rough, diffuse / (1 + diffuse * diffuse).sqrt(), functional.softplus(steepening)], dim=1)
+            return self._unmix(*stokes_planes(small).unbind(2))
+        return self.rough_normals(small) if self.refiner is None else self._refined_normals(small)
+
+    def rough_normals(self, small: Tensor) -> Tensor:
+        """Returns the maps of the first U-Net alone, from Stokes values of its own size."""
+        return _normal_maps(self.unet(pixel_cues(*stokes_planes(small).unbind(2))))
+
+    def _refined_normals(self, small: Tensor) -> Tensor:
+        assert self.refiner
+        # The first U-Net must see whole objects, so it works at half the size.
+        planes = [plane.contiguous() for plane in stokes_planes(small).unbind(2)]
+        outputs = self.unet(pixel_cues(*map(downsample, planes))).contiguous()
+        outputs = functional.interpolate(outputs, small.shape[1:3], mode="bilinear")
+        maps = _normal_maps(outputs.detach())
+        normals = torch.stack(list(TASKS["normals"].planes(small, maps.unbind(1))), dim=1)
+        return _normal_maps(outputs + self.refiner(torch.cat([pixel_cues(*planes), maps, normals], dim=1)).contiguous())
 
     def _unmix(self, s0: Tensor, s1: Tensor, s2: Tensor) -> Tensor:
         assert self.unmixer
@@ -140,15 +169,17 @@ def apply_maps(task: str, stokes: Tensor, maps: Tensor) -> Tensor:
 class Estimate(NetworkGraph[TaskNetwork]):
     """The mean of the frame's maps and its mirror image's, which is more accurate than either."""
 
-    inputs = {"small": Example((1, 48, 80, 3, 3), (1, 2))}  # noqa: RUF012
+    inputs = {"small": Example((1, 64, 96, 3, 3), (1, 2))}  # noqa: RUF012
     outputs = ("maps",)
 
     def forward(self, small: Tensor) -> tuple[Tensor, ...]:
         """Maps (1, H, W, 3, 3) Stokes values to the (1, maps, H, W) maps that `apply_maps` takes."""
-        own, mirrored = self.network(torch.cat([small, small.flip(2) * constant([1, 1, -1], small)])).chunk(2)
-        signs = TASKS[self.network.task].mirrored + (1,) * bool(self.network.refiner)
+        network, both = self.network, torch.cat([small, small.flip(2) * constant([1, 1, -1], small)])
+        own, mirrored = network(both).chunk(2)
+        finds_glass = bool(network.refiner) and network.task == "transmission"
+        signs = TASKS[network.task].mirrored + (1,) * finds_glass
         maps = (own + constant(signs, small)[:, None, None] * mirrored.flip(3)) / 2
-        if self.network.refiner:
+        if finds_glass:
             doubtful, certain = GLASS_LOGITS
             maps = fade_unmixing(maps, ((maps[:, 3:] - doubtful) / (certain - doubtful)).clamp(0, 1))
         return (maps,)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from polarcam.models.layers import blur, constant, pixel_centres, stokes_planes, upsample_bilinear
+from polarcam.models.layers import blur, constant, frame_mean, pixel_centres, stokes_planes
 from polarcam.polarimetry.fresnel import GLASS_INDEX, pane_reflectances
 from polarcam.polarimetry.noise import FULL_WELL_ELECTRONS, READ_NOISE_ELECTRONS
 from polarcam.training.data.task_scenes import INCIDENCE_DEG, diattenuate
@@ -20,7 +20,7 @@ from polarcam.training.polarapp.transforms import Similarity
 from polarcam.training.stage import Batch
 
 GLASS_SHARE = 0.6
-DARK_BACKDROP_SHARE, BLOTCHY_SHARE = 0.25, 0.4
+DARK_BACKDROP_SHARE = 0.25
 MONO_SHARE = {"normals": 0.3, "transmission": 0.15}
 WEAKEST_POLARIZATION = {"normals": 0.5, "transmission": 0.12}  # as a share of the stored scene's
 UPRIGHT_SHARE = 0.75  # floors are mostly below
@@ -59,10 +59,6 @@ def _chance(like: Tensor, probability: float) -> Tensor:
     return (_uniform(like, 0, 1) < probability).float()
 
 
-def _frame_mean(image: Tensor) -> Tensor:
-    return image.mean(dim=(1, 2, 3), keepdim=True)
-
-
 def _select(condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return torch.where(condition.reshape(-1, *[1] * (first.dim() - 1)) > 0, first, second)
 
@@ -95,7 +91,7 @@ def _vary_surfaces(stokes: Tensor, weakest: float) -> Tensor:
     s0, s1, s2 = stokes.unbind(2)
     weakening = _log_uniform(s0, weakest, 1) ** _chance(s0, 0.5)
     other = s0.roll(1, 0).transpose(2, 3).relu()
-    texture = (other / (_frame_mean(other) + 1e-6)).clamp(0.1, 2.5) ** (_chance(s0, 0.3) * _uniform(s0, 0, 0.8))
+    texture = (other / (frame_mean(other) + 1e-6)).clamp(0.1, 2.5) ** (_chance(s0, 0.3) * _uniform(s0, 0, 0.8))
     gloss = torch.minimum(s0, (s1 * s1 + s2 * s2).sqrt() * _uniform(s0, 1, 2))  # print lies under the surface
     return torch.stack([gloss + (s0 - gloss) * texture, weakening * s1, weakening * s2], dim=2)
 
@@ -103,7 +99,7 @@ def _vary_surfaces(stokes: Tensor, weakest: float) -> Tensor:
 def _polarize(stokes: Tensor) -> Tensor:
     """Gives some scenes the polarization that is mistaken for a reflection: sheen, highlights, screens and skies."""
     s0, s1, s2 = stokes.unbind(2)
-    grey = s0.mean(dim=1, keepdim=True).relu() / (_frame_mean(s0) + 1e-6) + 0.02
+    grey = s0.mean(dim=1, keepdim=True).relu() / (frame_mean(s0) + 1e-6) + 0.02
     is_screen, angle = _chance(s0, 0.14), _uniform(s0, 0, 2 * math.pi)
     # Sheen is strongest on dark things, by Umov's law. Highlights are the opposite.
     sheen = _chance(s0, 0.3) * _log_uniform(s0, 0.02, 0.3) * grey ** _uniform(s0, -1, 1)
@@ -142,7 +138,7 @@ def _add_glass(scenes: Tensor, has_glass: Tensor) -> tuple[Tensor, Tensor]:
     passed, reflected = pass_through_pane(scenes, scenes.roll(1, 0), x.hypot(y).clamp(max=1.4), y.atan2(x))
     reflected = _select(_chance(scenes, 0.25), _blur(reflected, 3), reflected)  # out of focus
     reflected = reflected + 0.8 * _chance(scenes, 0.1)[..., None] * reflected.roll((1, 2), (3, 4))  # the second face
-    strength = _log_uniform(scenes, 0.1, 1.5) * _frame_mean(passed[:, :, 0]) / (_frame_mean(reflected[:, :, 0]) + 1e-6)
+    strength = _log_uniform(scenes, 0.1, 1.5) * frame_mean(passed[:, :, 0]) / (frame_mean(reflected[:, :, 0]) + 1e-6)
     edge = (places * _uniform(scenes, -1, 1, 2)).sum(dim=1, keepdim=True) < _uniform(scenes, 0, 0.4)
     cover = (has_glass * torch.maximum(edge.float(), _chance(scenes, 0.9)))[:, None]  # some panes end in the frame
     passed = torch.lerp(scenes, passed, cover)
@@ -152,7 +148,7 @@ def _add_glass(scenes: Tensor, has_glass: Tensor) -> tuple[Tensor, Tensor]:
 def _expose(s0: Tensor) -> Tensor:
     """Returns a gain that puts the highlights near the white level, or for some frames far below it."""
     highlights = functional.avg_pool2d(s0.amax(dim=1, keepdim=True), 8).amax(dim=(2, 3), keepdim=True)
-    level = torch.minimum(highlights, 5 * _frame_mean(s0)) + 1e-6  # small glints may clip
+    level = torch.minimum(highlights, 5 * frame_mean(s0)) + 1e-6  # small glints may clip
     return _log_uniform(s0, 0.5, 2.2) * _log_uniform(s0, 0.1, 1) ** _chance(s0, 0.25) / level
 
 
@@ -178,12 +174,6 @@ def _darken_backdrop(stokes: Tensor, cover: Tensor) -> Tensor:
     """Puts some scenes before a dark cloth, as in a laboratory. `cover` is the (N, 1, H, W) share of surfaces."""
     dimming = _log_uniform(cover, 0.003, 0.3) ** _chance(cover, DARK_BACKDROP_SHARE)
     return stokes * torch.lerp(dimming, torch.ones_like(cover), cover.clamp(max=1))[:, None]
-
-
-def _correlate_noise(clean: Tensor, noisy: Tensor) -> Tensor:
-    """Turns the noise of some samples into blotches, as the demosaicker leaves it in frames that are hardly shrunk."""
-    blotches = upsample_bilinear(_uniform(clean, 1.5, 4) * functional.avg_pool2d((noisy - clean).flatten(1, 2), 4), 4)
-    return _select(_chance(clean, BLOTCHY_SHARE), clean + blotches.unflatten(1, (3, 3)), noisy)
 
 
 @torch.no_grad()
@@ -215,14 +205,12 @@ def simulate(batch: Batch, task: str, side: int, gains_db: tuple[float, float], 
         scene, passed = _add_glass(scene, has_glass)
         exposure = _expose(scene[:, :, 0])
         scene = scene * exposure[..., None]
-        differs = _frame_mean((own[:, :, 0] / 2 - label).abs() * known) > 0.03 * _frame_mean(label * known)
+        differs = frame_mean((own[:, :, 0] / 2 - label).abs() * known) > 0.03 * frame_mean(label * known)
         has_glass = _select(synthetic, has_glass, differs.float())
         label = _select(synthetic, exposure / 2 * passed[:, :, 0], label)
         known = _select(synthetic, (scene[:, :, 0].amax(dim=1, keepdim=True) < 1.5).float(), known)
 
     clean, noisy = _sense(scene, None), _sense(scene, _uniform(scene, *gains_db))
-    if task == "normals":
-        noisy = _correlate_noise(clean, noisy)
     is_grey = (scene[:, 0] == scene[:, 1]).flatten(1).all(dim=1)  # the mono sensor has one noise for all colours
     clean, noisy = (
         _select(synthetic, each, own).permute(0, 3, 4, 1, 2)

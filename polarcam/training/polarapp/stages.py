@@ -31,8 +31,9 @@ from polarcam.training.stage import VALIDATING, Batch, Stage, StepOutput
 REFINING_ZOOM = 2
 MARGINS = {"normals": 1.2, "transmission": 1.5}  # examples are this much larger than the crop, which moves in them
 # The sensor's gain. Without D, the noise is what remains after demosaicking and shrinking.
-GAINS_DB = {"warm_up": (-35, 6), "joint": (-20, 18), "refine": (-20, 18)}
+GAINS_DB = {"warm_up": (-35, 6), "upsample": (-30, 12), "joint": (-20, 18), "refine": (-20, 18)}
 REPEATED_SHARE = 1 / 6  # of a batch, for the loss on flicker
+DEMOSAICKED_SHARE = 0.6  # of a batch, in the stage `upsample`
 PIXEL_NOISE = 0.012  # the most noise in S1 and S2, over the root of S0, that the full-size frame adds to the small copy
 
 Features = tuple[list[Tensor], list[Tensor]]
@@ -90,14 +91,17 @@ class PolarAppTraining:
             {"demosaicker": trained, "task": task, "transforms": transforms, "kept": demosaicker}
         )
         self._joint, self._final, self._transforms = Cascade(trained, task), Cascade(demosaicker, task), transforms
-        warm_up = Stage(("task",), self._sampler("warm_up"), self._warm_up_loss, cacheable=True)
+        alone = partial(Stage, ("task",), cacheable=True, dead_relu_weight=0.3 * config.loss.task)
         self.stages = {
-            "warm_up": replace(warm_up, dead_relu_weight=0.3 * config.loss.task),
-            "joint": Stage(
-                ("demosaicker", "task", "transforms"), self._sampler("joint"), self._joint_loss, ("warm_up",)
-            ),
-            "refine": Stage(("task",), self._sampler("refine", REFINING_ZOOM), self._refine_loss, ("warm_up", "joint")),
+            name: alone(self._sampler(name), partial(self._task_only_loss, name), needs)
+            for name, needs in (("warm_up", ()), ("upsample", ("warm_up",)))
+            if name in config.stages
         }
+        parts, earlier = ("demosaicker", "task", "transforms"), tuple(self.stages)
+        self.stages["joint"] = Stage(parts, self._sampler("joint"), self._joint_loss, earlier)
+        self.stages["refine"] = Stage(
+            ("task",), self._sampler("refine", REFINING_ZOOM), self._refine_loss, (*earlier, "joint")
+        )
 
     def data(self, cache: Path) -> tuple[list[LabelledDataset], list[LabelledDataset]]:
         """Returns the training and the validation scenes. Rendered ones are kept in `cache`."""
@@ -106,10 +110,12 @@ class PolarAppTraining:
     def _sampler(self, stage: str, zoom: int = 1) -> Any:
         settings = self._config.stages[stage]
         side = round(MARGINS[self._task.task] * zoom * settings.crop)
-        return partial(sample_examples, count=settings.batch, side=side, working_side=zoom * self._task.working_side)
+        working_side = zoom * self._task.working_side * (1 if stage == "warm_up" else self._task.zoom)
+        return partial(sample_examples, count=settings.batch, side=side, working_side=working_side)
 
     def _simulate(self, batch: Batch, stage: str, zoom: int = 1) -> Sample:
-        return simulate(batch, self._task.task, zoom * self._config.stages[stage].crop, GAINS_DB[stage])
+        side = zoom * self._config.stages[stage].crop
+        return simulate(batch, self._task.task, side, GAINS_DB[stage])
 
     def _task_output(self, stokes: Tensor, maps: Tensor, sample: Sample, **losses: Tensor) -> StepOutput:
         task, weight = self._task.task, self._config.loss.task
@@ -130,22 +136,33 @@ class PolarAppTraining:
         weight = self._config.loss.alignment
         return {"alignment": weight * functional_call(self._transforms, frozen, features)} if weight else {}
 
-    def _warm_up_loss(self, batch: Batch, _: int) -> StepOutput:
-        sample = self._simulate(batch, "warm_up")
-        stokes = sample.noisy
-        if self._task.task == "normals":
-            # In use, the maps meet pixels that are noisier than the small copy. Leaning on those would cause flicker.
-            sigma = PIXEL_NOISE * torch.rand_like(stokes[:, :1, :1, :1, :1]) * stokes[..., :1].relu().sqrt()
-            stokes = stokes + sigma * torch.randn_like(stokes[..., :1, :])
-        count, weights = len(stokes), self._config.loss
-        if not (weights.flicker and self._task.task == "normals"):
-            return self._task_output(stokes, self._joint.task(sample.noisy), sample)
+    def _demosaic_some(self, stokes: Tensor) -> Tensor:
+        """Passes the last samples through the sensor and D, as frames that are too small to be shrunk afterwards."""
+        shrunk, small = stokes.tensor_split([round((1 - DEMOSAICKED_SHARE) * len(stokes))])
+        with torch.no_grad():
+            return torch.cat([shrunk, self._final.demosaicker(sample_stokes(small))])
+
+    def _task_only_loss(self, stage: str, batch: Batch, _: int) -> StepOutput:
+        sample, network, weights = self._simulate(batch, stage), self._joint.task, self._config.loss
+        if self._task.task == "transmission":
+            return self._task_output(sample.noisy, network(sample.noisy), sample)
         # Some samples are seen again with the opposite noise, and should give the same normals.
-        again = math.ceil(REPEATED_SHARE * count)
-        maps = self._joint.task(torch.cat([sample.noisy, (2 * sample.clean - sample.noisy)[:again]]))
-        first, second = (apply_maps("normals", sample.clean[:again], each) for each in (maps[:again], maps[count:]))
-        flicker = weights.task * weights.flicker * flicker_loss(first, second)
-        return self._task_output(stokes, maps[:count], sample, flicker=flicker)
+        count, again = len(sample.noisy), math.ceil(REPEATED_SHARE * len(sample.noisy)) if weights.flicker else 0
+        repeated = 2 * sample.clean[count - again :] - sample.noisy[count - again :]
+        stokes, losses = torch.cat([sample.noisy, repeated]), {}
+        if stage == "upsample":
+            stokes = self._demosaic_some(stokes)
+            frozen = {name: each.detach() for name, each in network.unet.named_parameters("unet")}
+            maps = functional_call(network, frozen, stokes)
+        else:  # without the refiner, a step takes far less time
+            maps = network.rough_normals(stokes)
+        if again:
+            pair = (apply_maps("normals", sample.clean[-again:], each) for each in maps[-2 * again :].chunk(2))
+            losses["flicker"] = weights.task * weights.flicker * flicker_loss(*pair)
+        # In use, the maps meet pixels that are noisier than the small copy. Leaning on those would cause flicker.
+        stokes = stokes[:count]
+        sigma = PIXEL_NOISE * torch.rand_like(stokes[:, :1, :1, :1, :1]) * stokes[..., :1].relu().sqrt()
+        return self._task_output(stokes + sigma * torch.randn_like(stokes[..., :1, :]), maps[:count], sample, **losses)
 
     def _joint_loss(self, batch: Batch, step: int) -> StepOutput:
         meta, weights, sample = self._config.meta, self._config.loss, self._simulate(batch, "joint")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from polarcam.models.layers import unit_vectors
 from polarcam.polarimetry.stokes import rotate_s1_s2
 
 
@@ -51,7 +52,7 @@ class Similarity:
         """Transforms (N, 3, H, W) normals, whose y is up, and restores their length."""
         x, y, z = self.pixels(normals, side).chunk(3, dim=1)
         turned = self._turn_vectors(self.mirror[:, None, None, None] * x, y, 1)
-        return functional.normalize(torch.cat([*turned, z], dim=1), eps=1e-3)
+        return unit_vectors(torch.cat([*turned, z], dim=1))
 
     def inside(self, side: int, rim: float = 0) -> Tensor:
         """Returns the (N, 1, side, side) mask of pixels that come from over `rim` within the source, of side 2."""
