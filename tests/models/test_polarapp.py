@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from spheres import make_ball
-from support import counts, synthetic_frames, write_recording
+from support import FIXTURES, counts, synthetic_frames, write_recording
 
 import polarcam
 from polarcam.display.views import make_legend
@@ -106,6 +106,17 @@ def test_the_estimators_agree_with_pytorch_on_every_back_end(gpu, task):
         estimator = open_estimator(files, backend, shape)
         assert compare_estimators(estimator, reference) is None
         estimator.close()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+@pytest.mark.parametrize("kind", ["plain", "refined"])
+def test_a_stored_normals_network_still_gives_what_it_gave(tmp_path, kind, backend):
+    shutil.unpack_archive(FIXTURES / "model-v5-normals.zip", tmp_path)
+    stored = np.load(tmp_path / kind / "frames.npz")
+    shutil.unpack_archive(FIXTURES / "model-v5.zip", tmp_path / "model")
+    shutil.move(tmp_path / kind / "normals", tmp_path / "model")
+    frame = polarcam.reconstruct(stored["mosaic"], model=tmp_path / "model", backend=backend, sensor="color")
+    np.testing.assert_allclose(frame.normals[::4, ::4], stored["normals"], atol=0.015)
 
 
 def test_process_exports_both_estimates(cli, tmp_path):
