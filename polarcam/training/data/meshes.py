@@ -161,11 +161,12 @@ class ShapeGenerator:
                 grid = grid * [log_uniform(random, 0.25, 0.7), 1.4, log_uniform(random, 0.25, 0.7)]
             grid = self._deform(grid, log_uniform(random, 0.002, 0.08) if manufactured else random.uniform(0.02, 0.14))
             grid = grid * size * np.exp(random.normal(0, 0.35, 3)).clip(0.25, 1.7)
+            flattening = np.ones(3)  # applied after the relief, which would turn a thin part inside out
             if index and random.random() < 0.2:  # a plate, fin or lid
-                grid[..., random.integers(3)] *= log_uniform(random, 0.06, 0.3)
+                flattening[random.integers(3)] *= log_uniform(random, 0.06, 0.3)
             is_upright = random.random() < (0.7 if manufactured else 0.3)
             pose = rotation(0, random.uniform(0, 7), 0) if is_upright else rotation(*random.normal(0, 2, 3))
-            grids.append(self.add_relief(grid, steepness) @ pose.T + (attachment() if index else 0))
+            grids.append((self.add_relief(grid, steepness) * flattening) @ pose.T + (attachment() if index else 0))
         for _ in range(random.choice([0, 0, 1, 2, 4, 6])):
             start, limb = attachment(), self._limb(random.uniform(0.8, 2.6), log_uniform(random, 0.05, 0.4))
             outward = normalize(normalize(start) + random.normal(0, 0.5, 3))

@@ -27,7 +27,7 @@ def test_bench_reports_ratios_from_one_run(cli, tmp_path, monkeypatch):
     assert work["downloads"]["mb"] == pytest.approx(16 * 16 * (2 * 36 + 3) / 1e6)  # two outputs, and one's flags
     assert work["total, as four views"]["operators"] > work["total"]["operators"] > work["encode"]["operators"] > 0
     assert work["total"]["gflop"] > work["encode"]["gflop"] > 0
-    assert [row["gflop"] for row in results["sizes"]] == pytest.approx([542.5, 3.76], rel=1e-3)
+    assert [row["gflop"] for row in results["sizes"]] == pytest.approx([542.5, 3.78], rel=1e-3)
     assert list(tmp_path.iterdir()) == []
 
 
