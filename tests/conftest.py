@@ -8,6 +8,8 @@ from fakes.pyspin import FakeCamera, FakeSdk
 from support import IN_NAMESPACE
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+# Mitsuba aborts if it loads its own LLVM into a process in which other tests have loaded another.
+os.environ.pop("DRJIT_LIBLLVM_PATH", None)
 if not IN_NAMESPACE:
     collect_ignore = ["capture/gige"]
     hidden = str(Path(__file__).parent / "no_drivers")
